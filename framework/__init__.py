@@ -1,0 +1,1 @@
+"""stopgrad: a debugger for gradients."""
