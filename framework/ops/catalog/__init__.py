@@ -1,0 +1,91 @@
+"""What each Paddle release says about each of its ops, so that structure needs no kernel.
+
+The JSON files beside this module are written by `tools/catalog`; see docs/catalog.md.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from types import MappingProxyType
+from typing import Any, Literal
+
+# For each dialect, the catalogs to search, nearest first.
+_SEARCH_ORDER = {
+    "paddle1": ("paddle1", "paddle2", "paddle3"),
+    "paddle2": ("paddle2", "paddle1", "paddle3"),
+    "paddle3": ("paddle3", "paddle2", "paddle1"),
+    "stopgrad": ("paddle2", "paddle1", "paddle3"),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One op type of one Paddle release. Entries are shared: do not change what `attrs` holds."""
+
+    type: str
+    dialect: str
+    gradient: Literal["maker", "empty", "missing"]
+    """Whether the op has a grad maker, is declared non-differentiable, or has nothing registered."""
+    inputs: tuple[str, ...]
+    """Slot names; in PIR in operand order, mutable attributes included."""
+    outputs: tuple[str, ...]
+    grad_inputs: frozenset[str] | None
+    """The input slots that get gradients; None if not known."""
+    grad_outputs: frozenset[str] | None
+    """The output slots whose gradient the grad op reads; None if not known."""
+    shape_inputs: frozenset[str]
+    """The input slots of which the op reads only the shape and dtype."""
+    attrs: Mapping[str, Any]
+    """Attribute defaults."""
+    legacy_type: str | None
+    """PIR only: the op's type in Paddle 2."""
+    legacy_names: Mapping[str, str]
+    """PIR only: the Paddle 2 name of an input, output or attribute."""
+
+
+def entries(dialect: str) -> Mapping[str, Entry]:
+    """The ops of one dialect by type. "stopgrad" has those of Paddle 2."""
+    return _load(_search_order(dialect)[0])
+
+
+def find(op_type: str, dialect: str) -> Entry | None:
+    """The entry in that dialect's catalog, or else in the nearest one that has it."""
+    for name in _search_order(dialect):
+        if entry := _load(name).get(op_type):
+            return entry
+    return None
+
+
+def _search_order(dialect: str) -> tuple[str, ...]:
+    if dialect not in _SEARCH_ORDER:
+        raise ValueError(f"unknown dialect {dialect!r}; expected one of {', '.join(_SEARCH_ORDER)}")
+    return _SEARCH_ORDER[dialect]
+
+
+@cache
+def _load(dialect: str) -> Mapping[str, Entry]:
+    ops = json.loads(files(__name__).joinpath(f"{dialect}.json").read_text(encoding="utf-8"))["ops"]
+    return MappingProxyType({op_type: _entry(op_type, dialect, row) for op_type, row in ops.items()})
+
+
+def _entry(op_type: str, dialect: str, row: dict[str, Any]) -> Entry:
+    def gradient_slots(key: str) -> frozenset[str] | None:
+        if row["gradient"] == "empty":
+            return frozenset()
+        return frozenset(row[key]) if key in row else None
+
+    return Entry(
+        type=op_type,
+        dialect=dialect,
+        gradient=row["gradient"],
+        inputs=tuple(row.get("inputs", ())),
+        outputs=tuple(row.get("outputs", ())),
+        grad_inputs=gradient_slots("grad_inputs"),
+        grad_outputs=gradient_slots("grad_outputs"),
+        shape_inputs=frozenset(row.get("shape_inputs", ())),
+        attrs=MappingProxyType(row.get("attrs", {})),
+        legacy_type=row.get("legacy_type"),
+        legacy_names=MappingProxyType(row.get("legacy_names", {})),
+    )
