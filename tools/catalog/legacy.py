@@ -116,8 +116,12 @@ def _plain(value: Any) -> Any:
     return _plain(value.value()) if hasattr(value, "value") else None
 
 
+def _attr_types(op_type: str) -> dict[str, str]:
+    return {attr.name: framework_pb2.AttrType.Name(attr.type) for attr in PROTOS[op_type].attrs}
+
+
 def _attrs(op_type: str) -> dict[str, Any]:
-    kinds = {attr.name: framework_pb2.AttrType.Name(attr.type) for attr in PROTOS[op_type].attrs}
+    kinds = _attr_types(op_type)
     placeholders = {name: PLACEHOLDERS[kind] for name, kind in kinds.items() if kind in PLACEHOLDERS}
     return {**placeholders, **_defaults(op_type)}
 
@@ -138,16 +142,17 @@ def _run(probe: Probe) -> Iterator[tuple[str, str, list[str]]]:
     proto = PROTOS[probe.type]
     op = block.append_op()
     op.set_type(probe.type)
-    attrs = _attrs(probe.type)
+    attrs, kinds = _attrs(probe.type), _attr_types(probe.type)
     if probe.flipped:
         attrs[probe.flipped] = not attrs[probe.flipped]
     for name, value in attrs.items():
-        # Paddle takes the type of an empty list from the proto, which lacks the extra attributes.
-        if value != [] or any(attr.name == name for attr in proto.attrs):
+        if kinds.get(name) == "SCALARS":
+            op._set_scalars_attr(name, value)
+        elif value != [] or name in kinds:  # An empty list takes its type from the proto, which lacks the extras.
             op._set_attr(name, value)
-    for attr in proto.attrs:
-        if attr.type == framework_pb2.BLOCK:
-            op.set_block_attr(attr.name, program.append_block(block))
+    for name, kind in kinds.items():
+        if kind == "BLOCK":
+            op.set_block_attr(name, program.append_block(block))
     for slot in proto.inputs:
         given = probe.optional_inputs or not slot.dispensable
         op.set_input(slot.name, [_new_var(block)] if given else [])
