@@ -1,0 +1,1 @@
+"""Ops: their protos, kernels and grad makers, and what Paddle's catalogs say of those that we cannot run."""

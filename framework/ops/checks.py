@@ -1,0 +1,73 @@
+"""The checks that kernels share. The executor adds the op, its place and its variables to the error."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from framework.ir import InvalidArgumentError, UnimplementedError
+from framework.ir.dtypes import dtype_name
+from framework.ops.lazy import Tensor, torch
+
+
+def require(holds: object, message: str) -> None:
+    if not holds:
+        raise InvalidArgumentError(message)
+
+
+def supported(attribute: str, value: Any, choices: Collection[Any]) -> None:
+    """An attribute value that has no kernel is an error, never a wrong number."""
+    if value not in choices:
+        options = ", ".join(map(repr, choices))
+        raise UnimplementedError(f"Attribute {attribute}={value!r} is not supported. Supported: {options}.")
+
+
+def same_shape(**tensors: Tensor) -> None:
+    if len({tuple(tensor.shape) for tensor in tensors.values()}) > 1:
+        raise InvalidArgumentError(f"{' and '.join(tensors)} must have the same shape. {_received(tensors)}")
+
+
+def broadcastable(**tensors: Tensor) -> None:
+    shapes = [tensor.shape for tensor in tensors.values()]
+    for axis in range(1, max(map(len, shapes)) + 1):
+        if len({shape[-axis] for shape in shapes if len(shape) >= axis} - {1}) > 1:
+            raise InvalidArgumentError(f"{' and '.join(tensors)} must broadcast to one shape. {_received(tensors)}")
+
+
+def has_rank(ranks: int | Sequence[int], **tensors: Tensor) -> None:
+    allowed = [ranks] if isinstance(ranks, int) else ranks
+    for name, tensor in tensors.items():
+        if tensor.dim() not in allowed:
+            dimensions = " or ".join(map(str, allowed))
+            raise InvalidArgumentError(f"{name} must have {dimensions} dimensions. {_received({name: tensor})}")
+
+
+def same_size(what: str, **sizes: int) -> None:
+    """`what` is the subject of the sentence, such as "The columns of X and the rows of Y"."""
+    if len(set(sizes.values())) > 1:
+        received = " and ".join(f"{name} = {size}" for name, size in sizes.items())
+        raise InvalidArgumentError(f"{what} must be equal. But received {received}.")
+
+
+def gradient_covers(gradient: Tensor, target: Tensor) -> None:
+    require(
+        gradient.shape[0] >= target.shape[0],
+        "First dimension of gradient must be greater or equal than first dimension of target. "
+        f"But received gradient dimension = {gradient.shape[0]} and target dimension is {target.shape[0]}.",
+    )
+
+
+def axis_of(axis: int, rank: int, attribute: str = "axis") -> int:
+    """`axis` counted from the front, once it is known to exist."""
+    rank = max(rank, 1)
+    require(-rank <= axis < rank, f"{attribute} must be in [{-rank}, {rank}). But received {attribute} = {axis}.")
+    return axis % rank
+
+
+def torch_dtype(dtype: Any) -> torch.dtype:
+    """The torch type for a `dtype` attribute, which is a Paddle code in 1.x and 2.x and a name elsewhere."""
+    return getattr(torch, dtype_name(dtype))
+
+
+def _received(tensors: dict[str, Tensor]) -> str:
+    return "But received " + " and ".join(f"{name} of shape {list(t.shape)}" for name, t in tensors.items()) + "."

@@ -1,0 +1,1 @@
+"""One module a family. An op's proto, checks, kernel and grad maker sit together."""
