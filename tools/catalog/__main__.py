@@ -10,6 +10,8 @@ from typing import Any
 
 import paddle
 
+from tools.catalog.shapes import shape_inputs
+
 CATALOGS = Path(__file__).resolve().parents[2] / "framework" / "ops" / "catalog"
 
 
@@ -34,7 +36,7 @@ def main() -> None:
         from tools.catalog.pir import describe_ops
     else:
         from tools.catalog.legacy import describe_ops
-    rows = describe_ops()
+    rows = {name: {**row, "shape_inputs": shape_inputs(name, row)} for name, row in describe_ops().items()}
     path = folder / f"paddle{major}.json"
     path.write_text(render(paddle.__version__, rows), encoding="utf-8")
     print(f"{path}: {len(rows)} ops, {dict(Counter(row['gradient'] for row in rows.values()))}")

@@ -44,6 +44,9 @@ PLACEHOLDERS = {
     "BOOLEANS": [False],
 }
 
+# With their defaults these makers append nothing.
+ENABLING_ATTRS = {"py_func": {"backward_callable_id": 0}}
+
 
 class Probe(NamedTuple):
     """One way to set an op up. A maker's answer can depend on flags and on which inputs are given."""
@@ -56,7 +59,8 @@ class Probe(NamedTuple):
 def describe_ops() -> dict[str, dict[str, Any]]:
     """A catalog row for each registered op."""
     seen: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for op_type, key, slots in isolated(_run, [probe for op_type in sorted(PROTOS) for probe in _probes(op_type)]):
+    probes = [probe for name in sorted(PROTOS) for probe in _probes(name)]
+    for op_type, key, slots in isolated(_run, probes):
         seen[op_type][key].update(slots)
 
     # 1.8 cannot list its ops, but each one has a proto, has a kernel or comes from a grad maker.
@@ -123,7 +127,7 @@ def _attr_types(op_type: str) -> dict[str, str]:
 def _attrs(op_type: str) -> dict[str, Any]:
     kinds = _attr_types(op_type)
     placeholders = {name: PLACEHOLDERS[kind] for name, kind in kinds.items() if kind in PLACEHOLDERS}
-    return {**placeholders, **_defaults(op_type)}
+    return {**placeholders, **_defaults(op_type), **ENABLING_ATTRS.get(op_type, {})}
 
 
 def _probes(op_type: str) -> Iterator[Probe]:
@@ -153,6 +157,8 @@ def _run(probe: Probe) -> Iterator[tuple[str, str, list[str]]]:
     for name, kind in kinds.items():
         if kind == "BLOCK":
             op.set_block_attr(name, program.append_block(block))
+        elif kind == "BLOCKS":
+            op.set_blocks_attr(name, [program.append_block(block), program.append_block(block)])
     for slot in proto.inputs:
         given = probe.optional_inputs or not slot.dispensable
         op.set_input(slot.name, [_new_var(block)] if given else [])
@@ -169,7 +175,7 @@ def _differentiate(program: Any, op: Any, ancestors: set[str]) -> Iterator[tuple
         return
     block = program.block(0)
     try:
-        grad_ops, _ = core.get_grad_op_desc(op, set(), [program.append_block(block)])
+        grad_ops, _ = core.get_grad_op_desc(op, set(), [_grad_block(program, op)])
     except Exception:  # Paddle raises many types for a set-up that a maker rejects; another probe may suit it.
         return
     written = {name for grad_op in grad_ops for name in grad_op.output_arg_names()}
@@ -192,6 +198,21 @@ def _differentiate(program: Any, op: Any, ancestors: set[str]) -> Iterator[tuple
         yield grad_type, "outputs", child.output_names()
         yield grad_type, "shape_inputs", _shape_inputs(child)
         yield from _differentiate(program, child, ancestors | {grad_type})
+
+
+def _grad_block(program: Any, op: Any) -> Any:
+    """A block for the grad op of a control-flow op."""
+    block = program.append_block(program.block(0))
+    block._set_forward_block_idx(0)
+    if op.type() == "while":
+        # Its maker keeps the gradients that the body writes, and those it reads that no forward block declares.
+        body = block.append_op()
+        body.set_type("sum")
+        body.set_input("X", sorted(_gradients(op.output("Out"))))
+        body.set_output("Out", sorted(_gradients(op.input("X"))))
+        for name in body.input("X"):
+            program.block(0)._remove_var(name.encode())
+    return block
 
 
 def _gradients(names: list[str]) -> set[str]:

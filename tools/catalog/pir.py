@@ -40,9 +40,7 @@ GRAD_INPUTS = {"pd_op.array_read": ["array"], "pd_op.array_write_": ["array", "x
 def describe_ops() -> dict[str, dict[str, Any]]:
     """A catalog row for each op that a saved program can hold."""
     legacy_types = _legacy_types()
-    rows = {
-        op_type: _row(op_type, class_name, traits, legacy_types) for op_type, class_name, traits in _declarations()
-    }
+    rows = {op_type: _row(op_type, class_name, traits, legacy_types) for op_type, class_name, traits in _declarations()}
     for op_type, row in rows.items():
         slots = _grad_outputs(op_type, rows)
         if row["gradient"] == "maker" and slots:

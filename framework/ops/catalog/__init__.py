@@ -5,7 +5,7 @@ The JSON files beside this module are written by `tools/catalog`; see docs/catal
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from types import MappingProxyType
@@ -51,11 +51,14 @@ def entries(dialect: str) -> Mapping[str, Entry]:
 
 
 def find(op_type: str, dialect: str) -> Entry | None:
-    """The entry in that dialect's catalog, or else in the nearest one that has it."""
+    """The entry in that dialect's catalog, or else in the nearest one that has it.
+
+    A Paddle 2 type that only Paddle 3 knows, such as an op of GPU builds, is answered in Paddle 2's slot names.
+    """
     for name in _search_order(dialect):
         if entry := _load(name).get(op_type):
             return entry
-    return None
+    return _pir_ops_by_legacy_type().get(op_type)
 
 
 def _search_order(dialect: str) -> tuple[str, ...]:
@@ -68,6 +71,28 @@ def _search_order(dialect: str) -> tuple[str, ...]:
 def _load(dialect: str) -> Mapping[str, Entry]:
     ops = json.loads(files(__name__).joinpath(f"{dialect}.json").read_text(encoding="utf-8"))["ops"]
     return MappingProxyType({op_type: _entry(op_type, dialect, row) for op_type, row in ops.items()})
+
+
+@cache
+def _pir_ops_by_legacy_type() -> Mapping[str, Entry]:
+    # Backwards, so that an op wins over its in-place form, which sorts after it.
+    pir_ops = reversed(list(_load("paddle3").values()))
+    return {entry.legacy_type: _respell(entry, entry.legacy_type) for entry in pir_ops if entry.legacy_type}
+
+
+def _respell(entry: Entry, legacy_type: str) -> Entry:
+    rename = entry.legacy_names.__getitem__
+    return replace(
+        entry,
+        type=legacy_type,
+        inputs=tuple(map(rename, entry.inputs)),
+        outputs=tuple(map(rename, entry.outputs)),
+        grad_inputs=None if entry.grad_inputs is None else frozenset(map(rename, entry.grad_inputs)),
+        grad_outputs=None if entry.grad_outputs is None else frozenset(map(rename, entry.grad_outputs)),
+        shape_inputs=frozenset(map(rename, entry.shape_inputs)),
+        legacy_type=None,
+        legacy_names=MappingProxyType({}),
+    )
 
 
 def _entry(op_type: str, dialect: str, row: dict[str, Any]) -> Entry:
