@@ -1,16 +1,7 @@
-"""Files in, programs out."""
+"""Files in, programs out, and back. A file's content says what it is, and opening one never runs code from it."""
 
-from pathlib import Path
+from framework.formats.export import to_paddle
+from framework.formats.loader import load, load_arrays, load_files, read_arrays
+from framework.formats.saved import save, to_bytes
 
-from framework.formats.parameters import settle_parameters
-from framework.formats.pir import read_pir
-from framework.formats.programdesc import read_programdesc
-from framework.ir import Program
-
-
-def load(path: str | Path, params: str | Path | None = None) -> Program:
-    content = Path(path).read_bytes()
-    name = Path(path).name
-    program, stored = read_pir(content.decode(), name) if content.startswith(b"{") else read_programdesc(content, name)
-    settle_parameters(program, stored)
-    return program
+__all__ = ["load", "load_arrays", "load_files", "read_arrays", "save", "to_bytes", "to_paddle"]

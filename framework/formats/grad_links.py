@@ -26,9 +26,7 @@ def link_grad_ops(program: Program) -> None:
     for op in program.all_ops():
         if op.role != "backward":
             continue
-        inputs, outputs = op.input_names, op.output_names
-        forward_type = _forward_type(op.type)
-        if forward_type:
+        if forward_type := _forward_type(op.type):
             clues = _clues(op, gradient_of)
             lists = [users[key] for clue in clues if (key := (forward_type, clue)) in users]
             op.forward = _best(op, min(lists, key=len, default=[]), clues, taken)
@@ -37,10 +35,13 @@ def link_grad_ops(program: Program) -> None:
             for slot, names in op.outputs.items():
                 sources = op.forward.input_names if op.type in _OWN_GRAD_OP else op.forward.inputs.get(_base(slot), [])
                 gradient_of.update(zip(names, sources, strict=False))
-        elif op.type in _PASS_ON and inputs and outputs and inputs[0] in gradient_of:
-            gradient_of[outputs[0]] = gradient_of[inputs[0]]
-        elif op.type == "pd_op.full_like" and inputs and outputs:
-            gradient_of[outputs[0]] = inputs[0]
+        elif op.type == "pd_op.full_like":  # the seed
+            gradient_of.update(zip(op.output_names, op.input_names, strict=False))
+        elif source := next((gradient_of[name] for name in op.input_names if name in gradient_of), None):
+            if op.type in _PASS_ON:
+                gradient_of.update(dict.fromkeys(op.output_names, source))
+            elif op.type == "builtin.split" and (combined := users.get(("builtin.combine", (None, source)))):
+                gradient_of.update(zip(op.output_names, combined[0].input_names, strict=False))
 
 
 def _forward_type(grad_type: str) -> str | None:
@@ -74,7 +75,8 @@ def _best(op: Operator, candidates: list[Operator], clues: list[Clue], taken: se
     """The backward pass runs in reverse, so of equal matches it is the last one that has no grad op yet."""
     while len(candidates) > _MOST_CANDIDATES and candidates[-1] in taken:
         candidates.pop()
-    nearest = [other for other in candidates[: -_MOST_CANDIDATES - 1 : -1] if other is not op]
+    nearest = candidates[: -_MOST_CANDIDATES - 1 : -1]
+    nearest = [other for other in nearest if other.type != op.type or other.role == "forward"]
     if len(nearest) == 1:
         return nearest[0]
     return max(nearest, key=lambda other: (len(_uses(other).intersection(clues)), other not in taken), default=None)

@@ -2,47 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from framework.ir import Operator, Program, Variable
 from framework.ir.dtypes import carries_gradient
 from framework.ops import catalog
 
-_FEED_OPS = ("feed", "read", "pd_op.data", "pd_op.feed")
+FEED_OPS = ("feed", "read", "pd_op.data", "pd_op.feed")
+_DETACH_OPS = ("share_data", "pd_op.share_data", "pd_op.share_data_")
 _QUANTISATION_STATE = {"scale", "scales", "inscale", "inscales", "zeropoint", "inaccum", "instate", "iter"}
 
 
 @dataclass
 class Stored:
-    """What a program file says for itself."""
+    """What a program's file, and the files that came with it, say for themselves."""
 
     flags: bool = False  # it stores stop_gradient
     parameters: bool = False  # it tells parameters from other persistable variables
     export: bool = False  # it was saved for inference
     deliberate: bool = False  # stopgrad wrote its flags
+    not_parameters: set[str] = field(default_factory=set)  # optimizer state and buffers
+    frozen: set[str] = field(default_factory=set)
 
 
-def settle_parameters(program: Program, stored: Stored, optimizer_state: Set[str] = frozenset()) -> None:
+def settle_parameters(program: Program, stored: Stored) -> None:
     """Fill in what the file does not say, and note each assumption."""
     weights = {var.name: var for var in program.list_vars() if var.persistable and var.kind == "tensor"}
     learned, statistics, machinery = _uses(program, weights)
-    if not stored.parameters:
-        for name, var in weights.items():
-            unused = name not in learned and name not in statistics
-            not_a_weight = stored.export or name in machinery or name.startswith("learning_rate")
-            var.is_parameter = (
-                carries_gradient(var.dtype) and name not in optimizer_state and not (unused and not_a_weight)
-            )
+    for name, var in weights.items():
+        unused = name not in learned and name not in statistics
+        if unused and (name in machinery or name.startswith("learning_rate")):
+            var.is_parameter = False
+        elif not stored.parameters:
+            leftover = unused and stored.export
+            var.is_parameter = carries_gradient(var.dtype) and name not in stored.not_parameters and not leftover
     parameters = [var for var in weights.values() if var.is_parameter and var.name not in statistics]
 
     if not stored.flags:
-        _stop_feeds(program)
-        program.notes.append(
-            "The file stores no stop_gradient flags, so its feeds are taken as stopped and its weights as trainable."
-        )
-    elif flags_come_from_exporting(program, stored, parameters):
-        _clear_export_flags(program, parameters)
+        _assume_flags(program, stored, parameters)
+    elif stored.export and not stored.deliberate and _clear_export_flags(program, parameters):
+        program.notes.append("Exporting for inference set this file's stop_gradient flags, so they were cleared.")
     for name, var in weights.items():
         if name in statistics or not (var.is_parameter or stored.flags):
             var.stop_gradient = True
@@ -59,7 +58,7 @@ def _uses(program: Program, weights: dict[str, Variable]) -> tuple[set[str], set
                 if name not in weights:
                     continue
                 if op.role != "forward":
-                    machinery.add(name)
+                    (learned if slot.lower() == "param" else machinery).add(name)
                 elif name in op.output_names:
                     rewritten.add(name)
                 elif _holds_statistics(op, slot, program):
@@ -78,27 +77,47 @@ def _holds_statistics(op: Operator, slot: str, program: Program) -> bool:
     return slot in entry.inputs and slot not in entry.grad_inputs
 
 
-def _stop_feeds(program: Program) -> None:
-    computed = {name for op in program.all_ops() if op.type not in _FEED_OPS for name in op.output_names}
+def _assume_flags(program: Program, stored: Stored, parameters: list[Variable]) -> None:
+    """Paddle's defaults: feeds and detached values are stopped, and weights are trainable."""
+    sources = (*FEED_OPS, *_DETACH_OPS)
+    computed = {name for op in program.all_ops() if op.type not in sources for name in op.output_names}
     computed.update(name for block in program.blocks for name in block.args)
     for var in program.list_vars():
         if var.kind == "tensor" and not var.persistable and var.name not in computed:
             var.stop_gradient = True
+    frozen = [var for var in parameters if var.name in stored.frozen]
+    if len(frozen) == len(parameters):  # frozen for the export
+        frozen = []
+    for var in frozen:
+        var.stop_gradient = True
+    program.notes.append(
+        "The file stores no stop_gradient flags, so its feeds are taken as stopped and its weights as trainable"
+        + (f", except {len(frozen)} that its .pdiparams.info freezes." if frozen else ".")
+    )
 
 
-def flags_come_from_exporting(program: Program, stored: Stored, parameters: list[Variable]) -> bool:
-    if not stored.export or stored.deliberate or not parameters:
-        return False
+def _clear_export_flags(program: Program, parameters: list[Variable]) -> bool:
+    """People freeze every parameter to export a model, or export it under no_grad. Says whether either was undone."""
+    cleared = list(parameters) if all(var.stop_gradient for var in parameters) else []
     outputs = [var for var in map(program.var, program.fetches) if carries_gradient(var.dtype)]
-    return all(var.stop_gradient for var in parameters) or bool(outputs and all(var.stop_gradient for var in outputs))
+    if parameters and outputs and all(var.stop_gradient for var in outputs):
+        names = _fed_by(program, {var.name for var in parameters})
+        if any(var.name in names for var in outputs):
+            cleared += [var for var in program.list_vars() if var.name in names and not var.persistable]
+    for var in cleared:
+        var.stop_gradient = False
+    return bool(cleared)
 
 
-def _clear_export_flags(program: Program, parameters: list[Variable]) -> None:
-    for var in program.list_vars():
-        if not var.persistable:
-            var.stop_gradient = False
-    if all(var.stop_gradient for var in parameters):
-        for var in parameters:
-            var.stop_gradient = False
-    _stop_feeds(program)
-    program.notes.append("Exporting for inference set this file's stop_gradient flags, so they were cleared.")
+def _fed_by(program: Program, parameters: set[str]) -> set[str]:
+    """The variables that Paddle would not have stopped by itself. Inside control flow, that is taken to be all."""
+    fed = set(parameters)
+    for block in program.blocks:
+        fed.update(name for name in block.args if carries_gradient(block.var(name).dtype))
+        for op in block.ops:
+            entry = catalog.find(op.type, program.dialect)
+            plumbing = op.blocks or op.type.startswith("builtin.") or op.type == "pd_op.fetch"
+            cuts = op.type in _DETACH_OPS or (entry and entry.gradient == "empty" and not plumbing)
+            if not cuts and (op.blocks or not fed.isdisjoint(op.input_names)):
+                fed.update(name for name in op.output_names if carries_gradient(block.var(name).dtype))
+    return fed

@@ -172,7 +172,7 @@ def _dialect(desc: Any, program: Program, stored: Stored) -> Dialect:
     """Development builds and unsaved programs have version 0, so other evidence counts too."""
     if desc.version.version >= 1_000_000:
         return "paddle1" if desc.version.version < 2_000_000 else "paddle2"
-    if desc.HasField("op_version_map") or (stored.flags and desc.version.ByteSize()):
+    if desc.HasField("op_version_map") or stored.flags:
         return "paddle2"
     newer = {op.type for op in program.all_ops()} - catalog.entries("paddle1").keys()
     return "paddle2" if newer and newer & catalog.entries("paddle2").keys() else "paddle1"

@@ -7,9 +7,11 @@ from types import SimpleNamespace
 
 # "name number type", where * marks a repeated field.
 _MESSAGES = {
-    "Program": "blocks 1 *Block, op_compatible_map 3 Opaque, version 4 Version, op_version_map 5 Opaque,"
+    "Program": "blocks 1 *Block, op_compatible_map 3 Opaque, version 4 Version, op_version_map 5 OpVersions,"
     "flags_are_deliberate 9731 bool",  # ours, and unknown to Paddle: see `export.py`
     "Opaque": "",
+    "OpVersions": "pair 1 *OpVersion",
+    "OpVersion": "op_name 1 string, op_version 2 Version",
     "Version": "version 1 int64",
     "Block": "idx 1 int32, parent_idx 2 int32, vars 3 *Var, ops 4 *Op, forward_block_idx 5 int32",
     "Var": "name 1 string, type 2 VarType, persistable 3 bool, need_check_feed 4 bool, is_parameter 5 bool,"

@@ -40,6 +40,7 @@ class Limit:
 
 FILE_BYTES = Limit("FILE_BYTES", "file size in bytes", 8 * GIB)
 UNPACKED_BYTES = Limit("UNPACKED_BYTES", "unpacked size in bytes", 8 * GIB)
+UNPACK_RATIO = Limit("UNPACK_RATIO", "how many times larger an archive may unpack", 200)
 FILES = Limit("FILES", "files in a folder or archive", 50_000)
 OPS = Limit("OPS", "ops in a program", 1_000_000)
 BLOCK_DEPTH = Limit("BLOCK_DEPTH", "block nesting", 64)

@@ -1,0 +1,109 @@
+"""A file on disk, in an upload or in an archive, read only when it is needed."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from framework.formats.errors import FileError, reading
+from framework.ir import limits
+
+_HEAD = 1024
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"), (codecs.BOM_UTF8, "utf-8-sig"),
+)  # fmt: skip
+
+
+@dataclass(eq=False)
+class File:
+    """`name` is a relative path with forward slashes; `read(n)` gives the first n bytes."""
+
+    name: str
+    size: int
+    read: Callable[[int], bytes]
+
+    @classmethod
+    def of_bytes(cls, name: str, content: bytes) -> File:
+        return cls(name.replace("\\", "/"), len(content), lambda size: bytes(content[:size]))
+
+    @classmethod
+    def on_disk(cls, path: Path, name: str) -> File:
+        def read(size: int) -> bytes:
+            with path.open("rb") as file:
+                return file.read(size)
+
+        with reading(str(path)):
+            size = path.stat().st_size
+            if not path.is_file():  # a pipe or a device may never end
+                raise FileError(str(path), "This is not a regular file. Save the program to a file and open that.")
+        return cls(name, size, read)
+
+    @property
+    def path(self) -> PurePosixPath:
+        return PurePosixPath(self.name)
+
+    @cached_property
+    def head(self) -> bytes:
+        with reading(self.name):
+            return self.read(min(self.size, _HEAD))
+
+    @cached_property
+    def content(self) -> bytes:
+        with reading(self.name):
+            limits.FILE_BYTES.check(self.size)
+            return self.read(self.size)
+
+    @cached_property
+    def encoding(self) -> str | None:
+        """How the file's text is encoded; None if it is not text."""
+        head = self.head
+        encoding = next((name for bom, name in _BOMS if head.startswith(bom)), "utf-8")
+        if encoding == "utf-8" and len(head) >= 8:  # UTF-16 without a mark: every other byte of ASCII is zero
+            even, odd = (head[start::2].count(0) * 4 // len(head) for start in (0, 1))
+            encoding = "utf-16-le" if odd and not even else "utf-16-be" if even and not odd else encoding
+        sample = head.decode(encoding, errors="replace")
+        odd_characters = sum(char < " " and char not in "\t\n\r\f\b\x1b" for char in sample)
+        return None if odd_characters * 50 > len(sample) else encoding
+
+    @cached_property
+    def text(self) -> str:
+        encoding = self.encoding or "utf-8"
+        try:
+            text = self.content.decode(encoding)
+        except UnicodeDecodeError:
+            text = _decode_legacy(self.content, encoding)
+        return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _decode_legacy(content: bytes, encoding: str) -> str:
+    """Windows in China, where most Paddle users are, saves text as GBK."""
+    try:
+        return content.decode("gb18030" if encoding == "utf-8" else encoding)
+    except UnicodeDecodeError:
+        return content.decode(encoding, errors="replace")
+
+
+def is_clutter(name: str) -> bool:
+    """What operating systems and tools leave beside a user's files."""
+    return name.startswith("._") or name in ("__MACOSX", "__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints")
+
+
+def folder_files(folder: Path) -> list[File]:
+    def fail(error: OSError) -> None:
+        if error.filename == str(folder):
+            raise error
+
+    files, seen = [], 0
+    with reading(str(folder), "folder"):
+        for parent, folders, names in os.walk(folder, onerror=fail):
+            folders[:] = sorted(name for name in folders if not is_clutter(name))
+            seen += len(names) + len(folders)
+            limits.FILES.check(seen)
+            paths = [Path(parent, name) for name in sorted(names) if not is_clutter(name)]
+            files += [File.on_disk(path, path.relative_to(folder).as_posix()) for path in paths if path.is_file()]
+    return files

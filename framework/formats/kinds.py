@@ -1,0 +1,134 @@
+"""What a file is, told by its content. Its name only decides what to say about a file that is unrecognisable."""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+from enum import Enum
+
+from framework.formats import archives, saved
+from framework.formats.files import File
+from framework.formats.printed import START as PRINTED_START
+
+_PROGRAM = "a Paddle program (.pdmodel, __model__ or .json)"
+_CAPTURE = "record a training step with `stopgrad capture -o step.stopgrad train.py` and open that"
+_WEIGHTS_ALONE = f"weights alone, without a program. Open it together with {_PROGRAM}."
+
+
+class Kind(Enum):
+    """For a kind that is not a program, the value is what to tell a user who opens one as a program."""
+
+    PROGRAMDESC = "Paddle program"
+    PIR = "Paddle 3 program"
+    PRINTED = "printed program"
+    SAVED = "saved program"
+    TEXT = "text program"
+    ARCHIVE = "archive"
+
+    TENSORS = f"This file holds Paddle {_WEIGHTS_ALONE}"
+    PICKLE = f"This file is a pickle, such as .pdparams: {_WEIGHTS_ALONE}"
+    NPZ = f"This file holds NumPy arrays: feeds or {_WEIGHTS_ALONE}"
+    NPY = f"This file is one NumPy array. Open {_PROGRAM}, and give arrays by name in an .npz."
+    EMPTY = f"This file is empty. Open {_PROGRAM}."
+    LISTING = (
+        "This is the short listing of print(program), which leaves out too much to rebuild it; save the program with "
+        "paddle.static.save(program, 'model') and open that, or in Paddle 2 paste program.to_string(True)."
+    )
+    SCRIPT = f"This is a Python script, and stopgrad never runs one that it opens. For PyTorch, {_CAPTURE}; for Paddle, save the program."  # noqa: E501
+    TORCH = f"This is a PyTorch checkpoint (.pt), which holds no training step. Instead, {_CAPTURE}."
+    SAFETENSORS = f"This is a safetensors file: weights alone, without a program. For a PyTorch model, {_CAPTURE}."
+    ONNX = (
+        f"This is an ONNX model, which says nothing about gradients. Open the original: {_PROGRAM} or a captured step."
+    )
+    HDF5 = f"This is an HDF5 file, such as a Keras model. Open {_PROGRAM} or a captured PyTorch step."
+    LFS_POINTER = "This is a Git LFS pointer, not the file itself. Run `git lfs pull` and open it again."
+    WEB_PAGE = "This is a web page, not a model. Download the raw file and open that."
+    OTHER_ARCHIVE = "This is a RAR or 7z archive. Unpack it and open the folder, or pack it as .zip or .tar.gz."
+    OTHER_JSON = f"This JSON is cut off or is not a Paddle 3 program. Open {_PROGRAM}."
+    UNKNOWN = f"This is not a file that stopgrad reads. Open {_PROGRAM}, a printed program or a .stopgrad file."
+
+
+_MAGIC = (
+    (rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10", Kind.PROGRAMDESC),  # block 0, then its parent
+    (rb"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19", Kind.TORCH),
+    (rb"\x80[\x02-\x05]", Kind.PICKLE),
+    (rb"\x00{4}[\x00-\x08]\x00{7}(?!\x00{12})", Kind.TENSORS),  # version 0, then the levels of detail
+    (rb"\x93NUMPY", Kind.NPY),
+    (rb"\x89HDF", Kind.HDF5),
+    (rb"....\x00{4}\{", Kind.SAFETENSORS),
+    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", Kind.ONNX),
+    (rb"Rar!|7z\xbc\xaf", Kind.OTHER_ARCHIVE),
+    (rb"version https://git-lfs", Kind.LFS_POINTER),
+)
+_LISTING = re.compile(
+    r'\{ // block|\(%\d+[^\n)]{0,200}\) = "?\w+\.\w|\.dtype\(\w+\)\.stop_gradient\(|\.astype\(VarType\.'
+)
+_SCRIPT = re.compile(r"^(?:import \w|from [\w.]+ import |def \w+\(|class \w+[(:]|#!.*python|print\()", re.MULTILINE)
+_BY_NAME = {
+    ".pdmodel": Kind.PROGRAMDESC, "__model__": Kind.PROGRAMDESC, ".pdiparams": Kind.TENSORS,
+    "__params__": Kind.TENSORS, ".pdparams": Kind.PICKLE, ".pdopt": Kind.PICKLE, ".npz": Kind.NPZ, ".py": Kind.SCRIPT,
+    ".pt": Kind.TORCH, ".pth": Kind.TORCH, ".onnx": Kind.ONNX, ".safetensors": Kind.SAFETENSORS,
+    ".stopgrad": Kind.SAVED,
+}  # fmt: skip
+
+
+def kind_by_name(file: File) -> Kind:
+    return _BY_NAME.get(file.path.suffix.lower() or file.path.name, Kind.UNKNOWN)
+
+
+def binary_kind(file: File) -> Kind | None:
+    """The kind that a file's first bytes show; None for text."""
+    head = file.head
+    if not head:
+        return Kind.EMPTY
+    if head.startswith(archives.ZIP_MAGIC):
+        return _zip_kind(file)
+    for magic, kind in _MAGIC:
+        if re.match(magic, head, re.DOTALL):
+            return kind
+    if archives.is_tar_or_compressed(head):
+        return Kind.ARCHIVE
+    if file.encoding:
+        return None
+    return Kind.PROGRAMDESC if head.startswith(b"\n") else kind_by_name(file)
+
+
+def text_kind(file: File) -> Kind:
+    text = file.text
+    start = text.lstrip()[:100].lower()
+    if not start:
+        return Kind.EMPTY
+    if start.startswith(("<!doctype html", "<html")):
+        return Kind.WEB_PAGE
+    if '"base_code"' in text and re.search(r'"base_code"\s*:\s*\{', text):
+        return Kind.PIR
+    if PRINTED_START.search(text):
+        return Kind.PRINTED
+    if _LISTING.search(text):
+        return Kind.LISTING
+    from framework.formats.text import looks_like_text_program  # it loads the op registry
+
+    if looks_like_text_program(text):
+        return Kind.TEXT
+    if _SCRIPT.search(text):
+        return Kind.SCRIPT
+    return Kind.OTHER_JSON if start.startswith(('{"', "{\n", "{}", "[{")) else kind_by_name(file)
+
+
+def kind_of(file: File) -> Kind:
+    return binary_kind(file) or text_kind(file)
+
+
+def _zip_kind(file: File) -> Kind:
+    if file.head[30:].startswith(saved.MANIFEST.encode()):
+        return Kind.SAVED
+    if b"/data.pkl" in file.head:
+        return Kind.TORCH
+    try:
+        names = zipfile.ZipFile(io.BytesIO(file.content)).namelist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return Kind.NPZ if b".npy" in file.head[:300] else Kind.ARCHIVE  # its reader says that it is damaged
+    if saved.MANIFEST in names:
+        return Kind.SAVED
+    return Kind.NPZ if names and all(name.endswith(".npy") for name in names) else Kind.ARCHIVE

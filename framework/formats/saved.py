@@ -1,0 +1,69 @@
+"""Our saved form, `.stopgrad`: a zip of one JSON manifest and raw tensors. docs/formats.md specifies it."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import secrets
+import zipfile
+from pathlib import Path
+from typing import IO
+
+from framework.formats import archives
+from framework.formats.errors import FileError
+from framework.formats.saved_reader import ManifestReader
+from framework.formats.saved_writer import ManifestWriter
+from framework.ir import FormatError, Program
+
+MANIFEST = "stopgrad.json"
+VERSION = 1
+
+
+def to_bytes(program: Program) -> bytes:
+    """The content of a `.stopgrad` file: the program, its flags and its tensors."""
+    stream = io.BytesIO()
+    _write(program, stream)
+    return stream.getvalue()
+
+
+def save(program: Program, path: str | os.PathLike[str]) -> None:
+    """Write a `.stopgrad` file. It appears whole or not at all, and a failure leaves an older file as it was."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise FileError(str(path), "This is a folder or a device. Give the name of a file to write.")
+    partial = target.with_name(f".stopgrad-{secrets.token_hex(8)}.partial")
+    try:
+        stream = partial.open("xb")
+        try:
+            with stream:
+                _write(program, stream)
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise FileError(str(path), f"The file cannot be written: {error.strerror}.") from None
+
+
+def _write(program: Program, stream: IO[bytes]) -> None:
+    writer = ManifestWriter()
+    manifest = {"format": "stopgrad", "version": VERSION, **writer.program(program)}
+    with zipfile.ZipFile(stream, "w") as archive:
+        # A bare ZipInfo has a fixed date, so that one program always gives the same bytes.
+        text = json.dumps(manifest, separators=(",", ":"), allow_nan=False)
+        archive.writestr(zipfile.ZipInfo(MANIFEST), text, zipfile.ZIP_DEFLATED, compresslevel=1)
+        for name, data in writer.members():
+            archive.writestr(zipfile.ZipInfo(name), data)
+
+
+def read_saved(content: bytes) -> Program:
+    members = {member.name: member for member in archives.zip_members(content, archives.Budget(len(content)))}
+    manifest = json.loads(members[MANIFEST].read(members[MANIFEST].size))
+    if manifest["version"] > VERSION:
+        raise FormatError(
+            f"This file is in version {manifest['version']} of the saved form, and this stopgrad reads up to "
+            f"version {VERSION}. Upgrade stopgrad to open it."
+        )
+    return ManifestReader(members).program(manifest)

@@ -1,0 +1,149 @@
+"""A program from the manifest and the members of a `.stopgrad` file. Every field's type is checked."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar, get_args
+
+from framework.formats.arrays import from_bytes, numpy_dtype
+from framework.formats.files import File
+from framework.formats.integrity import check_blocks
+from framework.ir import Block, Dialect, Operator, Origin, Program, Slots, Source, Stop, Variable, limits
+from framework.ir.operator import Role
+from framework.ir.variable import VariableKind
+
+T = TypeVar("T")
+Node = dict[str, Any]
+
+
+class ManifestReader:
+    def __init__(self, members: dict[str, File]) -> None:
+        self.members = members
+        self.stacks: list[Source] = []
+        self.tensors: list[Any] = []
+
+    def program(self, node: Node) -> Program:
+        limits.OPS.check(sum(len(block["ops"]) for block in node["blocks"]))
+        frames = [Source(_a(str, f), _a(int, n), _a(str, code), _a(str, name)) for f, n, code, name in node["frames"]]
+        for stack in node["stacks"]:
+            *callers, last = (frames[number] for number in stack)
+            self.stacks.append(Source(last.file, last.line, last.code, last.function, tuple(callers)))
+        for number, tensor in enumerate(node["tensors"]):
+            dtype, shape = numpy_dtype(tensor["dtype"]), _all(int, tensor["shape"])
+            self.tensors.append(from_bytes(self.member(f"tensors/{number}"), dtype, shape))
+
+        program = Program(_one_of(Dialect, node["dialect"]))
+        program.blocks = [self.block(program, idx, block) for idx, block in enumerate(node["blocks"])]
+        check_blocks(program)
+        for block, block_node in zip(program.blocks, node["blocks"], strict=True):
+            for op, op_node in zip(block.ops, block_node["ops"], strict=True):
+                if "forward" in op_node:
+                    idx, index = op_node["forward"]
+                    op.forward = program.blocks[idx].ops[index]
+        _check_links(program)
+        program.values = {name: self.value(value) for name, value in node["values"].items()}
+        program.random_values = set(_all(str, node["random_values"]))
+        program.loss = _maybe(str, node["loss"])
+        program.fetches = _all(str, node["fetches"])
+        program.optimized = None if node["optimized"] is None else set(_all(str, node["optimized"]))
+        program.without_grad_maker = set(_all(str, node["without_grad_maker"]))
+        program.notes = _all(str, node["notes"])
+        program.sources = {name: _a(str, text) for name, text in node["sources"].items()}
+        if origin := node["origin"]:
+            program.origin = Origin(_a(str, origin["format"]), _a(str, origin["file_name"]), self.member("origin"))
+        return program
+
+    def member(self, name: str) -> bytes:
+        return self.members[name].read(self.members[name].size)
+
+    def block(self, program: Program, idx: int, node: Node) -> Block:
+        block = Block(program, idx, _a(int, node["parent"]) if idx else -1)
+        block.args = _all(str, node["args"])
+        block.vars = {var["name"]: self.variable(block, var) for var in node["vars"]}
+        block.ops = [self.operator(block, index, op) for index, op in enumerate(node["ops"])]
+        return block
+
+    def variable(self, block: Block, node: Node) -> Variable:
+        stop = node.get("stopped_by")
+        return Variable(
+            block,
+            name=_a(str, node["name"]),
+            dtype=_maybe(str, node.get("dtype")),
+            shape=tuple(_all(int, node["shape"])) if "shape" in node else None,
+            stop_gradient=_a(bool, node.get("stop_gradient", False)),
+            persistable=_a(bool, node.get("persistable", False)),
+            is_parameter=_a(bool, node.get("is_parameter", False)),
+            kind=_one_of(VariableKind, node.get("kind", "tensor")),
+            stopped_by=None if stop is None else Stop(_a(str, stop["how"]), _maybe(str, stop["group"])),
+            source=self.source(node),
+        )
+
+    def operator(self, block: Block, index: int, node: Node) -> Operator:
+        return Operator(
+            block,
+            type=_a(str, node["type"]),
+            inputs=_slots(node["inputs"]),
+            outputs=_slots(node["outputs"]),
+            attrs={name: self.value(value) for name, value in node["attrs"].items()},
+            role=_one_of(Role, node.get("role", "forward")),
+            source=self.source(node),
+            scope=_a(str, node.get("scope", "")),
+            blocks=tuple(_all(int, node.get("blocks", []))),
+            _index=index,
+        )
+
+    def source(self, node: Node) -> Source | None:
+        return self.stacks[node["source"]] if "source" in node else None
+
+    def value(self, node: Any) -> Any:
+        match node:
+            case list():
+                return [self.value(item) for item in node]
+            case {"tensor": int(number)}:
+                return self.tensors[number]
+            case {"float": str(text)}:
+                return float(text)
+            case {"complex": [real, imaginary]}:
+                return complex(self.value(real), self.value(imaginary))
+            case {"dict": list(pairs)}:
+                return {self.value(key): self.value(item) for key, item in pairs}
+            case dict():
+                raise ValueError("an unknown kind of value")
+        return node
+
+
+def _check_links(program: Program) -> None:
+    """Following `forward` from any op must end."""
+    ending: set[Operator | None] = {None}
+    for start in program.all_ops():
+        chain: set[Operator] = set()
+        op: Operator | None = start
+        while op and op not in ending:
+            if op in chain:
+                raise ValueError("a grad op differentiates itself")
+            chain.add(op)
+            op = op.forward
+        ending.update(chain)
+
+
+def _a(kind: type[T], value: Any) -> T:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}")
+    return value
+
+
+def _maybe(kind: type[T], value: Any) -> T | None:
+    return None if value is None else _a(kind, value)
+
+
+def _all(kind: type[T], values: Any) -> list[T]:
+    return [_a(kind, value) for value in _a(list, values)]
+
+
+def _one_of(choices: Any, value: Any) -> Any:
+    if value not in get_args(choices):
+        raise ValueError("not one of the choices")
+    return value
+
+
+def _slots(node: Node) -> Slots:
+    return {slot: _all(str, names) for slot, names in node.items()}
