@@ -57,6 +57,16 @@ def gradient_covers(gradient: Tensor, target: Tensor) -> None:
     )
 
 
+def ids_within(count: int, what: str, *, ignored: int | None = None, **tensors: Tensor) -> None:
+    """Ids or labels are integers below `count`. Values are read only on the CPU, where that stalls nothing."""
+    for name, ids in tensors.items():
+        require(not ids.is_floating_point(), f"{name} must hold integers. But received {ids.dtype}.")
+        if ids.device.type == "cpu" and ids.numel():
+            low, high = (ids if ignored is None else ids.masked_fill(ids == ignored, 0)).aminmax()
+            wrong = int(low) if low < 0 else int(high)
+            require(0 <= wrong < count, f"{name} must be in [0, {count}), {what}. But received {wrong}.")
+
+
 def axis_of(axis: int, rank: int, attribute: str = "axis") -> int:
     """`axis` counted from the front, once it is known to exist."""
     rank = max(rank, 1)

@@ -1,0 +1,30 @@
+"""Other names of the neural-network ops, and where Paddle's releases differ on them."""
+
+from framework.ops.aliases import Alias
+
+
+def _in_place(kernel: str, *state: str) -> Alias:
+    return Alias(kernel, writes_back={f"{slot}_out": slot for slot in state})
+
+
+_ADAM_STATE = "param", "moment1", "moment2", "beta1_pow", "beta2_pow"
+_ONE_DIVISOR = {"whole_window": True}
+
+ALIASES = {
+    "depthwise_conv2d": Alias("conv2d"),
+    "depthwise_conv2d_transpose": Alias("conv2d_transpose"),
+    "sync_batch_norm": Alias("batch_norm"),
+    "paddle1:pool2d": Alias("pool2d", attrs=_ONE_DIVISOR),
+    "paddle1:pool3d": Alias("pool3d", attrs=_ONE_DIVISOR),
+    "paddle1:dot": Alias("dot", attrs={"keepdim": True}),
+    "pd_op.batch_norm_": _in_place("batch_norm", "mean", "variance"),
+    "pd_op.sync_batch_norm_": _in_place("batch_norm", "mean", "variance"),
+    "pd_op.addmm": Alias("addmm", {"alpha": "Alpha", "beta": "Beta"}),
+    "pd_op.legacy_matmul": Alias("matmul", {"transpose_x": "transpose_X", "transpose_y": "transpose_Y"}),
+    "pd_op.sgd_": _in_place("sgd", "param"),
+    "pd_op.momentum_": _in_place("momentum", "param", "velocity"),
+    "pd_op.adam_": _in_place("adam", *_ADAM_STATE),
+    "pd_op.adamw_": _in_place("adamw", *_ADAM_STATE),
+    "pd_op.adagrad_": _in_place("adagrad", "param", "moment"),
+    "pd_op.rmsprop_": _in_place("rmsprop", "param", "moment", "mean_square", "mean_grad"),
+}
