@@ -21,9 +21,15 @@ class Flow:
     condition: str  # a state name
     scalar_condition: bool  # False in old conditionals, which run when their input is not empty
     initial: dict[str, str]  # state name -> outer variable
+    optional: list[str]  # state names that are only written, and so need no value beforehand
     blocks: list[int]  # the body, or the branch for true and perhaps the one for false
     results: list[dict[str, str]]  # for each block: state name -> the variable in it that updates the state
     final: dict[str, str]  # outer variable -> state name
+
+    @property
+    def reads(self) -> list[str]:
+        """The outer variables that must have a value."""
+        return [name for state, name in self.initial.items() if state not in self.optional]
 
 
 def flow_of(op: Operator, depth: int = 1) -> Flow | None:
@@ -42,9 +48,10 @@ def flow_of(op: Operator, depth: int = 1) -> Flow | None:
     if not condition:
         raise InvalidArgumentError(f"Operator '{op.type}' has no condition.", op)
     initial = {**reads, **written_anywhere, condition: condition}
+    optional = [name for name in written_anywhere if name not in reads and name != condition]
     loop, scalar = op.type in LOOPS, bool(op.attrs.get("is_scalar_condition", True))
     if "." not in op.type:  # 1.x and 2.x: the block writes the outer variables themselves
-        return Flow(loop, condition, scalar, initial, [*op.blocks], writes, written_anywhere)
+        return Flow(loop, condition, scalar, initial, optional, [*op.blocks], writes, written_anywhere)
     state = op.output_names
     carried = state
     if loop:
@@ -52,10 +59,12 @@ def flow_of(op: Operator, depth: int = 1) -> Flow | None:
         carried = [f"{condition}@next", *state]
         initial |= _paired(op, carried, [condition, *op.inputs.get("inputs", [])])
         condition = carried[0]
-    yields = [[name for last in block.ops[-1:] if last.type == "cf.yield" for name in last.input_names] for block in blocks]
+    yields = [
+        [name for last in block.ops[-1:] if last.type == "cf.yield" for name in last.input_names] for block in blocks
+    ]
     results = [{**written, **_paired(op, carried, names)} for written, names in zip(writes, yields, strict=True)]
     final = {**written_anywhere, **_paired(op, op.output_names, state)}
-    return Flow(loop, condition, True, initial, [*op.blocks], results, final)
+    return Flow(loop, condition, True, initial, optional, [*op.blocks], results, final)
 
 
 def _paired(op: Operator, keys: list[str], values: list[str]) -> dict[str, str]:
@@ -73,7 +82,7 @@ def _outer_names(block: Block, outputs: set[str], depth: int) -> tuple[list[str]
         flow = flow_of(op, depth + 1)
         info = describe(op)
         if flow:
-            names, results = [*flow.initial.values()], [*flow.final]
+            names, results = flow.reads, [*flow.final]
         else:
             names = [name for slot in inputs_of(op, info).values() for name in slot]
             results = [] if op.type in MARKER_OPS else op.output_names

@@ -14,7 +14,9 @@ from framework.ops.registry import registry
 # These only give a name to a value that comes from outside the program.
 INPUT_OPS = frozenset({"feed", "read", "pd_op.data", "pd_op.feed", "builtin.parameter", "builtin.constant"})
 # These do no work: the executor returns fetches itself, and a block's results are read from its scope.
-MARKER_OPS = frozenset({"fetch", "cf.yield", "builtin.set_parameter", "create_py_reader", "create_double_buffer_reader"})
+MARKER_OPS = frozenset(
+    {"fetch", "cf.yield", "builtin.set_parameter", "create_py_reader", "create_double_buffer_reader"}
+)
 
 _CATALOG_STATES = {
     "maker": GradState.HAS_GRAD_MAKER,

@@ -1,0 +1,120 @@
+"""The one reachability pass: which values need a gradient, and which get one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Set
+from functools import cached_property
+
+from framework.backward.graph import Graph, Node, Value
+from framework.ir import Program, Variable
+from framework.ops.definition import GradState
+
+# Which ops a gradient crosses: one that is not zero; one that exists; one that would, if no grad maker were missing.
+NONZERO = (GradState.HAS_GRAD_MAKER,)
+CONNECTED = (*NONZERO, GradState.ZERO)
+INTENDED = (*CONNECTED, GradState.MISSING)
+
+
+def stopped_variables(program: Program) -> set[Variable]:
+    return {var for var in program.list_vars() if var.stop_gradient}
+
+
+def walk(
+    starts: Iterable[Value], step: Callable[[Value], Iterable[Value]], stopped: Set[Variable] = frozenset()
+) -> set[Value]:
+    """Every value that `step` leads to from `starts`, never entering a stopped variable."""
+    seen = {value for value in starts if value.var not in stopped}
+    pending = list(seen)
+    while pending:
+        for value in step(pending.pop()):
+            if value not in seen and value.var not in stopped:
+                seen.add(value)
+                pending.append(value)
+    return seen
+
+
+def ancestors(values: Iterable[Value]) -> set[Value]:
+    """The values whose contents `values` depend on, whatever the flags and ops between."""
+    return walk(values, _once(lambda node: node.data))
+
+
+def _once(inputs: Callable[[Node], list[Value]]) -> Callable[[Value], Iterable[Value]]:
+    """Step to a value's producer's inputs. A node with many outputs is expanded only once."""
+    expanded: set[Node] = set()
+
+    def step(value: Value) -> Iterable[Value]:
+        node = value.producer
+        if node is None or node in expanded:
+            return ()
+        expanded.add(node)
+        return inputs(node)
+
+    return step
+
+
+class Reach:
+    """The backward pass from `targets` to `sources`, which default to every feed and parameter."""
+
+    def __init__(
+        self, graph: Graph, targets: list[Value], stopped: Set[Variable], sources: Iterable[Value] | None = None
+    ) -> None:
+        self.graph, self.targets, self.stopped = graph, targets, stopped
+        self.sources = [value for value in (graph.leaves.values() if sources is None else sources) if value.is_float]
+
+    def upstream(self, through: Collection[GradState]) -> set[Value]:
+        """The values at which the targets' gradient arrives."""
+
+        def step(value: Value) -> Iterable[Value]:
+            node = value.producer
+            return node.sources if node and node.info.gradient in through and value in node.results else ()
+
+        return walk([value for value in self.targets if value.is_float], step, self.stopped)
+
+    def downstream(self, starts: Iterable[Value], through: Collection[GradState]) -> set[Value]:
+        """The values whose gradient would reach one of `starts`."""
+
+        def step(value: Value) -> Iterable[Value]:
+            for node in value.consumers:
+                if node.info.gradient in through and value in node.sources:
+                    yield from node.results
+
+        return walk(starts, step, self.stopped)
+
+    @cached_property
+    def reached(self) -> set[Value]:
+        return self.upstream(CONNECTED)
+
+    @cached_property
+    def intended(self) -> set[Value]:
+        """What is reached if an op without a grad maker counts as passable."""
+        return self.upstream(INTENDED) if self.missing else self.reached
+
+    @cached_property
+    def needed(self) -> set[Value]:
+        return self.downstream(self.sources, INTENDED)
+
+    @cached_property
+    def active(self) -> set[Value]:
+        """The values whose gradient the backward pass computes."""
+        return self.reached & self.needed
+
+    @cached_property
+    def missing(self) -> list[Node]:
+        """The ops without a grad maker that the backward pass runs into, last first."""
+        nodes = [node for node in reversed(self.graph.nodes) if node.info.gradient is GradState.MISSING]
+        if not nodes:
+            return []
+        # Paddle 2 asks every op on the way for its grad maker, also behind integers and index slots.
+        asked = walk(
+            self.targets, _once(lambda node: node.data if node.info.gradient in INTENDED else []), self.stopped
+        )
+        arrived = self.upstream(INTENDED)
+        return [
+            node
+            for node in nodes
+            if (
+                not asked.isdisjoint(node.outputs)
+                if node.info.always_raises
+                else not arrived.isdisjoint(node.results) and not self.needed.isdisjoint(node.inputs)
+            )
+        ]

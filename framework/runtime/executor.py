@@ -1,0 +1,160 @@
+"""Run a program: feeds in, fetches out."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, MutableMapping
+from difflib import get_close_matches
+from typing import Any
+
+from framework.backward.prune import needed_ops
+from framework.ir import EMPTY, NotFoundError, Operator, Program, Variable, current_program
+from framework.ops.flow import Flow
+from framework.ops.lazy import torch
+from framework.runtime.places import CPUPlace, Place, device_of
+from framework.runtime.random_values import initial_value
+from framework.runtime.runner import Observer, Runner, Values
+from framework.runtime.steps import Step, prepare, require_kernels, schedule_frees
+
+
+class Scope(dict[str, Any]):
+    """Parameters and optimizer state by name, for a run that must leave the program's own values alone."""
+
+
+class Executor:
+    def __init__(self, place: Place | None = None) -> None:
+        self.device = device_of(CPUPlace() if place is None else place)
+        self._seeds = itertools.count()
+
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[Any, Any] | None = None,
+        fetch_list: Iterable[Variable | str] | Variable | str | None = None,
+        scope: Scope | None = None,
+        use_prune: bool = False,
+    ) -> list[Any]:
+        """Run every op, or with `use_prune` only those that the fetches need, and return numpy arrays.
+
+        Parameters that are fed or updated keep their new values, in `scope` or else in the program.
+        """
+        from framework.runtime.tensors import to_numpy
+
+        program = program or current_program()
+        wanted = [fetch_list] if isinstance(fetch_list, Variable | str) else fetch_list or ()
+        fetches = [_name(each) for each in wanted]
+        ops = program.global_block().ops
+        run = Run(program, needed_ops(ops, fetches) if use_prune else ops, fetches, self.device)
+        state = program.values if scope is None else scope
+        fed = {_name(name): value for name, value in (feed or {}).items()}
+        values = run(fed, state, next(self._seeds))
+        shared = {_memory(value) for value in (*run.inputs.values(), *state.values()) if torch.is_tensor(value)}
+        return [to_numpy(_unshared(values[name], shared)) for name in fetches]
+
+
+class Run:
+    """Some ops of a program, checked and prepared once, to run any number of times."""
+
+    def __init__(self, program: Program, ops: list[Operator], fetches: list[str], device: torch.device) -> None:
+        require_kernels(ops)
+        self.program, self.fetches, self.device = program, fetches, device
+        self.steps = prepare(ops)
+        block = program.global_block()
+        for name in fetches:
+            block.var(name)
+        self.needs = external_reads(self.steps, fetches)
+        written = {name for step in self.steps for name in step.writes}
+        self.updates = [
+            name for name in written if (var := block.find_var(name)) and var.persistable and name in self.needs
+        ]
+        schedule_frees(self.steps, {*fetches, *self.updates})
+        self.inputs: Values = {}
+
+    def __call__(
+        self,
+        feed: Mapping[str, Any],
+        state: MutableMapping[str, Any],
+        seed: int = 0,
+        observer: Observer | None = None,
+        precise: bool = False,
+    ) -> Values:
+        """Return the fetched tensors by name. `state` changes only if the whole run succeeds."""
+        self.inputs, kept = self._load(feed, state)
+        values = dict(self.inputs)
+        if precise:
+            values = {
+                name: v.double() if torch.is_tensor(v) and v.is_floating_point() else v for name, v in values.items()
+            }
+        with torch.no_grad():
+            Runner(self.program, self.device, seed, observer, precise).run(self.steps, values)
+        for name in self.fetches:
+            if name not in values:
+                raise NotFoundError(f"'{name}' cannot be fetched: no op that ran computes it, and it was not fed.")
+        state.update(kept)
+        state.update({name: values[name] for name in self.updates if name in values})
+        return values
+
+    def _load(self, feed: Mapping[str, Any], state: Mapping[str, Any]) -> tuple[Values, Values]:
+        """The run's inputs on the device, and those of them to remember."""
+        from framework.runtime.tensors import to_tensor
+
+        block, inputs, kept = self.program.global_block(), {}, {}
+        for name in {**self.needs, **feed}:
+            var = block.find_var(name)
+            if var is None or var.kind == "other":
+                continue
+            if name in feed:
+                inputs[name] = to_tensor(feed[name], var, self.device)
+                if var.persistable:
+                    inputs[name] = kept[name] = inputs[name].clone()
+            elif name in state or name in self.program.values:
+                inputs[name] = to_tensor(state[name] if name in state else self.program.values[name], var, self.device)
+                if self.device.type != "cpu":  # it stays there for the next run
+                    kept[name] = inputs[name]
+            elif var.is_parameter and self.program.dialect == "stopgrad":
+                inputs[name] = kept[name] = to_tensor(initial_value(var), var, self.device)
+            elif (reader := self.needs[name]) and var.kind == "tensor":
+                raise _no_value(reader, var, feed)
+        return inputs, kept
+
+
+def external_reads(steps: list[Step], fetches: Iterable[str]) -> dict[str, Operator | None]:
+    """The names that are read before they are written, each with the first op that cannot do without it."""
+    needs: dict[str, Operator | None] = {}
+    written = {EMPTY}
+    for step in steps:
+        optional = step.work.optional if isinstance(step.work, Flow) else ()
+        for name in step.reads:
+            if name not in written and not needs.get(name):
+                needs[name] = None if name in optional else step.op
+        written.update(step.writes)
+    return {name: None for name in fetches if name not in written} | needs
+
+
+def _no_value(op: Operator, var: Variable, feed: Mapping[str, Any]) -> NotFoundError:
+    slot = next((slot for slot, names in op.inputs.items() if var.name in names), var.name)
+    advice = "Feed it, or load the weights with the program." if var.persistable else "Feed it."
+    unused = [name for name in feed if not var.block.has_var(name)]
+    for close in get_close_matches(var.name, unused, n=1):
+        advice += f" The feed has '{close}', which the program does not."
+    return NotFoundError(
+        f"variable({slot}) cannot be found in scope for operator '{op.type}'.\n'{var.name}' has no value. {advice}", op
+    )
+
+
+def _name(var: Variable | str) -> str:
+    return var.name if isinstance(var, Variable) else var
+
+
+def _memory(tensor: Any) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _unshared(value: Any, shared: set[int]) -> Any:
+    """The caller may write into what it fetched, which must then change nothing else."""
+    if not torch.is_tensor(value):
+        return [_unshared(item, shared) for item in value] if isinstance(value, list) else value
+    if _memory(value) in shared or 0 in value.stride():
+        return value.clone(memory_format=torch.contiguous_format)
+    shared.add(_memory(value))
+    return value
