@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,9 +34,7 @@ def load(path: StrPath, params: StrPath | None = None) -> Program:
     """Open a program file, a folder or an archive. `params` is a further file or folder of weights."""
     path = Path(path)
     files = _at(path)
-    if path.is_dir() and not _programs(files):
-        files = _unpacked(files)
-    elif not path.is_dir() and binary_kind(files[0]) is Kind.ARCHIVE:
+    if not (path.is_dir() and _programs(files)):  # a model's folder may still hold the archive that it came from
         files = _unpacked(files)
     file, kind = _the_program(str(path), files)
     program, stored = _read(file, kind)
@@ -93,8 +93,8 @@ def _siblings(path: Path, program_file: File, weights: Weights) -> list[File]:
     except OSError:
         return []
     wanted = [name for name in names if same_stem(File.of_bytes(name, b""), program_file)]
-    if program_file.path.name == "__model__":
-        wanted += [name for name in weights.persistable if name in set(names)]
+    if not wanted:  # one file a tensor
+        wanted = [name for name in names if name in weights.persistable]
     return [File.on_disk(path.parent / name, name) for name in wanted if (path.parent / name).is_file()]
 
 
@@ -102,8 +102,9 @@ def _unpacked(files: list[File]) -> list[File]:
     budget = archives.Budget(sum(file.size for file in files))
     plain: list[File] = []
     for _ in range(_DEEPEST_ARCHIVE + 1):
-        packed = [file for file in files if binary_kind(file) is Kind.ARCHIVE]
-        plain += [file for file in files if binary_kind(file) is not Kind.ARCHIVE]
+        packed: list[File] = []
+        for file in files:
+            (packed if binary_kind(file) is Kind.ARCHIVE else plain).append(file)
         if not packed:
             return plain
         files = [member for archive in packed for member in archives.unpack(archive, budget)]
@@ -163,7 +164,7 @@ def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
         from framework.formats.text import read_text
 
         return read_text(file.text, name), None
-    with reading(file.name, kind.value):
+    with reading(file.name, kind.value), _without_garbage_collection():
         if kind is Kind.SAVED:
             return saved.read_saved(file.content), None
         if kind is Kind.PIR:
@@ -174,6 +175,19 @@ def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
         program, stored = read_programdesc(content, f"{file.path.stem}.pdmodel")
         program.notes += notes
         return program, stored
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A reader makes many small objects that all stay, and the collector would walk them again and again."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _settled(file: File, program: Program, stored: Stored | None) -> Program:

@@ -49,7 +49,7 @@ def settle_parameters(program: Program, stored: Stored) -> None:
 
 def _uses(program: Program, weights: dict[str, Variable]) -> tuple[set[str], set[str], set[str]]:
     """The weights that forward ops compute with, those that are running statistics, and those that others use."""
-    learned, statistics, rewritten, machinery = set(), set(), set(), set()
+    learned, statistics, rewritten, machinery = set[str](), set[str](), set[str](), set[str]()
     for op in program.all_ops():
         if op.blocks:  # such an op lists whatever its blocks use
             continue

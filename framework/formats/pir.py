@@ -11,6 +11,7 @@ from framework.formats import pir_values
 from framework.formats.callstack import source_of
 from framework.formats.grad_links import link_grad_ops
 from framework.formats.parameters import Stored
+from framework.formats.pir_roles import mark_passes
 from framework.ir import Block, FormatError, Operator, Origin, Program, Slots, Variable, fresh_name, limits
 from framework.ir.operator import Role
 from framework.ops import catalog
@@ -24,7 +25,7 @@ _VARIADIC = {
     "builtin.split": (("x",), ("outputs",)),
     "builtin.slice": (("x",), ("out",)),
     "builtin.parameter": ((), ("out",)),
-    "builtin.shadow_output": (("x",), ()),
+    "builtin.shadow_output": (("x",), ("out",)),
     "cf.yield": (("inputs",), ()),
     "pd_op.if": (("cond",), ("outputs",)),
     "pd_op.while": (("cond", "inputs"), ("outputs",)),
@@ -34,7 +35,6 @@ _NAMED_BY = {
     "builtin.parameter": "parameter_name", "builtin.constant": "value", "pd_op.data": "name", "pd_op.feed": "name",
     "pd_op.fetch": "name",
 }  # fmt: skip
-_RESULT_FLAGS = ("stop_gradient", "persistable", "trainable", "is_parameter")
 
 Node = dict[str, Any]
 
@@ -66,17 +66,17 @@ class Reader:
         self.names: set[str] = set()
         self.signature = cache(_signature)
         self.fetches: list[tuple[int, str]] = []
-        limits.OPS.check(sum(1 for _ in op_nodes(document)))
-        top = document["program"]["regions"][0]["blocks"][0]
-        self.output_names = {
-            node["I"][0]["%"]: _attributes(node)["output_name"] for node in top["ops"] if node["#"] == "0.shadow_output"
-        }
-        self.read_block(self.program.global_block(), top, depth=0)
+        nodes = list(op_nodes(document))
+        limits.OPS.check(len(nodes))
+        # Names that the file gives are kept free of the ones made up here.
+        self.given = {node["A"][3] if node["#"] == "p" else None for node in nodes}
+        self.given.update(_attributes(node).get("name") for node in nodes if node["#"] in ("1.data", "1.fetch"))
+        self.read_block(self.program.global_block(), document["program"]["regions"][0]["blocks"][0], depth=0)
         self.program.fetches = [name for _, name in sorted(self.fetches, key=lambda fetch: fetch[0])]
         self.stored.parameters = True
         if any(op.role != "forward" for op in self.program.all_ops()):
             self.stored.export = False
-            _mark_backward_pass(self.program)
+            mark_passes(self.program)
             link_grad_ops(self.program)
 
     def read_block(self, block: Block, node: Node, depth: int) -> None:
@@ -97,6 +97,7 @@ class Reader:
         block.ops.append(op)
         if "struct_name" in attrs:
             op.scope = attrs.pop("struct_name").strip("/")
+        attrs.pop("op_role", None)  # only distributed programs have it
         if "op_callstack" in attrs:
             op.source = source_of(attrs.pop("op_callstack"))
         try:
@@ -118,11 +119,13 @@ class Reader:
         results = [self.define(block, result["%"], result["TT"], name, stem) for result in results_of(node)]
         op.outputs = _slots(output_slots, [var.name if var else None for var in results])
         self.read_flags(op, results)
-        if op_type == "pd_op.fetch":
-            self.fetches += [(attrs.get("col", 0), name) for name in op.output_names]
+        if op_type == "builtin.shadow_output":  # a fetch without a result, so its name gets a variable here
+            value = self.values[node["I"][0]["%"]]
+            out = self.declare(block, str(attrs["output_name"]), (value.kind, value.dtype, value.shape))
+            out.stop_gradient, op.outputs["out"] = value.stop_gradient, [out.name]
+        if op_type in ("pd_op.fetch", "builtin.shadow_output"):
+            self.fetches += [(int(attrs.get("col", len(self.fetches))), name) for name in op.output_names]
             self.stored.export = self.stored.export or str(name).startswith("fetch_name_")
-        elif op_type == "builtin.shadow_output":
-            self.fetches += [(len(self.fetches), name) for name in op.input_names]
 
     def define(self, block: Block, value: int, type_node: Node, name: Any, stem: str) -> Variable | None:
         value_type = pir_values.value_type(type_node)
@@ -132,17 +135,26 @@ class Reader:
         if value in self.values:
             raise FormatError(f"Value {value} is defined twice. The file is damaged; save the program again.")
         if not (name and isinstance(name, str)):
-            name = str(self.output_names.get(value) or f"{stem}_{abs(value)}")
+            name = f"{stem}_{abs(value)}"
+            name = f"{name}_" if name in self.given else name
+        # Several parameter ops may load the same weight.
+        var = block.find_var(name) if stem == "parameter" else None
+        if not (var and var.persistable):
+            var = self.declare(block, name, value_type)
+        self.values[value], self.visible[value] = var, var.name
+        return var
+
+    def declare(self, block: Block, name: str, value_type: pir_values.ValueType) -> Variable:
         if name in self.names:
-            name = fresh_name(f"{name}_{abs(value)}", self.names)
-        kind, dtype, shape = value_type
-        var = block.vars[name] = self.values[value] = Variable(block, name, dtype, shape, kind=kind)
+            name = fresh_name(f"{name}_{len(self.names)}", self.names)
         self.names.add(name)
-        self.visible[value] = name
+        kind, dtype, shape = value_type
+        var = block.vars[name] = Variable(block, name, dtype, shape, kind=kind)
         return var
 
     def read_flags(self, op: Operator, results: list[Variable | None]) -> None:
-        stops, persists, trains, is_parameter = (op.attrs.pop(flag, ()) for flag in _RESULT_FLAGS)
+        pop = op.attrs.pop
+        stops, persists = pop("stop_gradient", ()), pop("persistable", ())
         if stops:
             self.stored.flags = True
             for var, stop in zip(results, stops, strict=False):
@@ -152,8 +164,8 @@ class Reader:
         if var is None:
             return
         if op.type == "builtin.parameter":
-            var.persistable, var.is_parameter = True, all(is_parameter)
-            var.stop_gradient = var.stop_gradient or not all(trains)
+            var.persistable, var.is_parameter = True, all(pop("is_parameter", ()))
+            var.stop_gradient = not all(pop("trainable", ())) or var.stop_gradient
         elif op.type == "pd_op.data":
             var.persistable = any(persists)
 
@@ -201,24 +213,3 @@ def _slots(slot_names: tuple[str, ...], names: list[str | None]) -> Slots:
         last = slot_names[-1] if slot_names and slot_names[-1] in ("inputs", "outputs") else "others"
         slots.setdefault(last, []).extend(name for name in names[len(slot_names) :] if name)
     return slots
-
-
-def _mark_backward_pass(program: Program) -> None:
-    """PIR stores no roles. A backward pass is what follows from a seed: a `full_like` that a grad op reads."""
-    ops = program.global_block().ops
-    upstream = {name for op in ops if op.role == "backward" for name in op.inputs.get("out_grad", ())}
-    upstream.update(name for op in ops if op.type in ("pd_op.scale", "pd_op.cast") for name in op.input_names[:1])
-    first_grad_op = next((op.index for op in ops if op.role != "forward"), 0)
-    seeds = [op for op in ops if op.type == "pd_op.full_like" and upstream.intersection(op.output_names)]
-    seeds = [op for op in seeds if op.index >= first_grad_op - 8 and op.input_names]
-    if not seeds:
-        return
-    for op in seeds:
-        op.role = "backward"
-    # With a gradient penalty, forward ops follow grad ops; only a pass that ends the program is all backward.
-    computing = [op for op in ops if op.type not in (*_NAMED_BY, "builtin.shadow_output")]
-    if any(op.role == "optimize" for op in ops) or computing[-1].role == "backward":
-        program.loss = seeds[-1].input_names[0]
-        for op in computing:
-            if op.index > seeds[-1].index and op.role == "forward":
-                op.role = "backward"

@@ -13,6 +13,7 @@ _ELEMENTS = {
     "t_index": "int64", "t_f16": "float16", "t_bf16": "bfloat16", "t_f32": "float32", "t_f64": "float64",
     "t_c64": "complex64", "t_c128": "complex128", "t_f8e4m3fn": "float8_e4m3fn", "t_f8e5m2": "float8_e5m2",
 }  # fmt: skip
+_PLAIN = frozenset({"0.a_bool", "0.a_str", "0.a_i32", "0.a_i64", "0.a_f32", "0.a_f64"})
 _TENSORS = ("t_dtensor", "t_selected_rows", "t_sparse_coo_tensor", "t_sparse_csr_tensor")
 
 ValueType = tuple[VariableKind, str | None, tuple[int, ...] | None]
@@ -42,6 +43,8 @@ def value_type(node: dict[str, Any]) -> ValueType | None:
 
 
 def attribute(node: dict[str, Any]) -> Any:
+    if node["#"] in _PLAIN and "D" in node:
+        return node["D"]
     if "VD" in node:  # JSON has no NaN or infinity
         return float(node["VD"])
     tag, data = node["#"].rpartition(".")[2], node.get("D")

@@ -49,8 +49,11 @@ def _fields(text: str, indent: int) -> Iterator[re.Match[str]]:
     second = next(line for line in lines if "idx" in line)
     prefixed = not second.lstrip().startswith("idx")
     for number, line in enumerate(lines):
-        if match := _LINE.fullmatch(line[indent if prefixed and number else 0 :].strip()):
-            yield match
+        line = line[indent if prefixed and number else 0 :].strip()
+        # With details, Paddle puts no line break after a block's closing brace.
+        for part in ("}", line[1:]) if line.startswith("}") else (line,):
+            if match := _LINE.fullmatch(part):
+                yield match
 
 
 def _clean(text: str, indent: int) -> str:
