@@ -74,6 +74,49 @@ def axis_of(axis: int, rank: int, attribute: str = "axis") -> int:
     return axis % rank
 
 
+def listed(value: int | Sequence[int]) -> list[int]:
+    """A list attribute, for which a hand-written program may give one number."""
+    return [value] if isinstance(value, int) else list(value)
+
+
+def axes_of(axes: int | Sequence[int], rank: int, attribute: str = "axis") -> list[int]:
+    """Distinct axes, counted from the front."""
+    found = [axis_of(axis, rank, attribute) for axis in listed(axes)]
+    require(len(set(found)) == len(found), f"{attribute} must not name an axis twice. But received {axes}.")
+    return found
+
+
+def sizes_of(shape: int | Sequence[int], attribute: str = "shape") -> list[int]:
+    sizes = listed(shape)
+    require(min(sizes, default=0) >= 0, f"No size in {attribute} may be negative. But received {sizes}.")
+    return sizes
+
+
+def same_length(**lists: Sequence[Any]) -> None:
+    same_size(f"The lengths of {' and '.join(lists)}", **{name: len(values) for name, values in lists.items()})
+
+
+def has_values(tensor: Tensor) -> bool:
+    """Whether a check can read the tensor without waiting for a device."""
+    return type(tensor) is torch.Tensor and tensor.is_cpu
+
+
+def positions_in(size: int, index: Tensor, slot: str = "Index") -> Tensor:
+    """`index` as int64 counted from the front. Its range is checked on the CPU; a GPU asserts it by itself."""
+    require(
+        not index.is_floating_point() and index.dtype != torch.bool,
+        f"{slot} must hold integers. But received {dtype_name(index.dtype)}.",
+    )
+    index = index.long()
+    if has_values(index) and index.numel():
+        low, high = map(int, index.aminmax())
+        outside = low if low < -size else high
+        require(-size <= outside < size, f"Each value of {slot} must be in [{-size}, {size}). But received {outside}.")
+        if low >= 0:
+            return index
+    return torch.where(index < 0, index + size, index)
+
+
 def torch_dtype(dtype: Any) -> torch.dtype:
     """The torch type for a `dtype` attribute, which is a Paddle code in 1.x and 2.x and a name elsewhere."""
     return getattr(torch, dtype_name(dtype))
