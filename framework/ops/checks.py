@@ -49,6 +49,11 @@ def same_size(what: str, **sizes: int) -> None:
         raise InvalidArgumentError(f"{what} must be equal. But received {received}.")
 
 
+def divides(name: str, divisor: int, what: str, size: int) -> None:
+    if divisor < 1 or size % divisor:
+        raise InvalidArgumentError(f"{name} must divide {what}, {size}. But received {divisor}.")
+
+
 def gradient_covers(gradient: Tensor, target: Tensor) -> None:
     require(
         gradient.shape[0] >= target.shape[0],

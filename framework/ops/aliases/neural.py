@@ -13,6 +13,13 @@ _ONE_DIVISOR = {"whole_window": True}
 ALIASES = {
     "depthwise_conv2d": Alias("conv2d"),
     "depthwise_conv2d_transpose": Alias("conv2d_transpose"),
+    "deformable_conv_v1": Alias("deformable_conv"),
+    "shuffle_channel": Alias("channel_shuffle", {"group": "groups"}),
+    **{
+        f"{method}_interp": Alias(f"{method}_interp_v2", attrs={"scale_sets_step": False})
+        for method in ("nearest", "linear", "bilinear", "bicubic", "trilinear")
+    },
+    "pd_op.rnn": Alias("rnn", {"dropout_state_in": None}),
     "sync_batch_norm": Alias("batch_norm"),
     "paddle1:pool2d": Alias("pool2d", attrs=_ONE_DIVISOR),
     "paddle1:pool3d": Alias("pool3d", attrs=_ONE_DIVISOR),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from framework.ops.checks import has_rank, require, same_size
+from framework.ops.checks import divides, has_rank, require, same_size
 from framework.ops.examples import Example, example, floats
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
@@ -52,10 +52,7 @@ def _plan_for(
     output_size: Sizes = (),
 ) -> _Plan:
     (channels, *sizes), axes = image, len(image) - 1
-    require(
-        groups > 0 and filters[0] % groups == 0,
-        f"groups must divide Filter's first dimension, {filters[0]}. But received groups = {groups}.",
-    )
+    divides("groups", groups, "the first dimension of Filter", filters[0])
     expected = filters[0] if transposed else filters[1] * groups
     same_size("The channels of Input and those that Filter takes", Input=channels, Filter=expected)
     steps = per_axis("strides", strides, axes)

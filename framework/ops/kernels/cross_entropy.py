@@ -24,7 +24,7 @@ def _picks(scores: Tensor, label: Tensor, axis: int, ignore_index: int) -> tuple
     if list(label.shape) not in (shape, shape[:axis] + shape[axis + 1 :]):
         require(
             False,
-            f"Label must have shape {shape}, one class for each row of scores of shape {list(scores.shape)}. But received {list(label.shape)}.",
+            f"Label must have shape {shape}, one class a row. But received {list(label.shape)}.",
         )
     label = label.reshape(shape)
     ignored = label == ignore_index

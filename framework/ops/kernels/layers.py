@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from framework.ops.checks import axis_of, has_rank, ids_within, require, same_size, supported
+from framework.ops.checks import axis_of, divides, has_rank, ids_within, require, same_size, supported
 from framework.ops.examples import example, floats, ints
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
@@ -148,8 +148,5 @@ def prelu(x: Tensor, alpha: Tensor, *, mode: str = "all", data_format: str = "NC
 )
 def maxout(x: Tensor, *, groups: int, axis: int = 1) -> Tensor:
     axis = axis_of(axis, x.dim())
-    require(
-        groups > 0 and x.shape[axis] % groups == 0,
-        f"groups must divide the {x.shape[axis]} channels of X. But received groups = {groups}.",
-    )
+    divides("groups", groups, "the channels of X", x.shape[axis])
     return x.unflatten(axis, (-1, groups)).max(axis + 1).values

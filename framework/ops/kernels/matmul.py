@@ -107,7 +107,7 @@ def matmul_grad(
 def _as_matrix(tensor: Tensor, row_dims: int, attribute: str) -> Tensor:
     require(
         0 < row_dims < tensor.dim(),
-        f"{attribute} must be in [1, {tensor.dim()}) for an input of shape {list(tensor.shape)}. But received {row_dims}.",
+        f"{attribute} must be in [1, {tensor.dim()}) for shape {list(tensor.shape)}. But received {row_dims}.",
     )
     return tensor.reshape(math.prod(tensor.shape[:row_dims]), math.prod(tensor.shape[row_dims:]))
 

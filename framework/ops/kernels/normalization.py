@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from framework.ops.checks import axis_of, has_rank, require, same_size
+from framework.ops.checks import axis_of, divides, has_rank, require, same_size
 from framework.ops.examples import example, floats, positive
 from framework.ops.lazy import F, Tensor, torch
 from framework.ops.registry import op
@@ -154,10 +154,7 @@ def layer_norm_grad(
 
 
 def _grouped(x: Tensor, scale: Tensor | None, bias: Tensor | None, groups: int, epsilon: float) -> Tensors:
-    require(
-        groups > 0 and x.shape[1] % groups == 0,
-        f"groups must divide the {x.shape[1]} channels of X. But received groups = {groups}.",
-    )
+    divides("groups", groups, "the channels of X", x.shape[1])
     _one_each("channels", x.shape[1], Scale=scale, Bias=bias)
     scale = x.new_ones(x.shape[1]) if scale is None else scale
     return torch.native_group_norm(x.contiguous(), scale, bias, *x.shape[:2], math.prod(x.shape[2:]), groups, epsilon)
