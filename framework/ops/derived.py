@@ -21,7 +21,8 @@ def derive_grad_kernel(forward: OpDef, kept_outputs: int) -> Callable[..., Any]:
         inputs, upstream = list(arguments[:count]), arguments[count + kept_outputs :]
         nested = torch.is_grad_enabled()  # the grad op of this grad op is running
         if "wanted" in forward.keywords:
-            keywords["wanted"] = (True,) * len(forward.outputs)
+            reached = {result for result, gradient in zip(results, upstream, strict=True) if gradient is not None}
+            keywords["wanted"] = tuple(result in reached for result in range(len(forward.outputs)))
         leaves: list[Tensor] = []
         with torch.enable_grad():
             for position, asked in zip(positions, wanted, strict=True):
