@@ -1,230 +1,189 @@
-"""Ops that read an image at computed positions: grids, deformed windows and regions of interest."""
+"""Random tensors. They follow Paddle's distributions, but not its sequence of numbers."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from framework.ops.checks import divides, has_rank, require, same_size, supported
-from framework.ops.examples import example, floats
-from framework.ops.lazy import F, Tensor, torch
+from framework.ops.checks import has_rank, require, sizes_of, torch_dtype
+from framework.ops.definition import GradState
+from framework.ops.examples import example, floats, positive
+from framework.ops.kernels.creation import batch_shape
+from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
-from framework.ops.windows import padded, per_axis, require_fit
 
-_ROIS_AT_ONCE = 64  # bounds the memory of roi_align
-
-
-def _pixels(x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
-    """`x` at whole coordinates, one tensor [batch, ...] for each spatial axis; zero outside."""
-    flat, inside = 0, True
-    for size, coordinate in zip(x.shape[2:], coordinates, strict=True):
-        flat = flat * size + coordinate.long().clamp(0, size - 1).flatten(1)[:, None]
-        inside = inside & ((coordinate >= 0) & (coordinate < size)).flatten(1)[:, None]
-    values = x.flatten(2).gather(2, flat.expand(-1, x.shape[1], -1)) * inside
-    return values.reshape(*x.shape[:2], *coordinates[0].shape[1:])
+_RANDOM = GradState.NON_DIFFERENTIABLE
+_SHAPE = {"ShapeTensor": "shape", "ShapeTensorList": "shape"}
 
 
-def _blended(x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
-    """Linear interpolation. Unlike torch's grid_sample it takes exact pixel positions, and has every derivative."""
-    neighbours = []
-    for coordinate in coordinates:
-        low = coordinate.detach().floor()
-        neighbours.append([(low, 1 - (coordinate - low)), (low + 1, coordinate - low)])
-    terms: Any = (
-        _pixels(x, [at for at, _ in corner]) * math.prod(weight[:, None] for _, weight in corner)
-        for corner in itertools.product(*neighbours)
-    )
-    return sum(terms)  # type: ignore[return-value]
+def _empty(shape: Sequence[int], dtype: Any, device: torch.device) -> Tensor:
+    return torch.empty(sizes_of(shape), dtype=torch_dtype(dtype), device=device)
 
 
-def _in_pixels(position: Tensor, size: int, corners: bool, padding_mode: str) -> Tensor:
-    position = (position + 1) * ((size - 1) / 2) if corners else (position + 1) * (size / 2) - 0.5
-    if padding_mode == "reflection" and size > 1:
-        start, period = (0.0, 2 * (size - 1)) if corners else (-0.5, 2 * size)
-        phase = (position - start).abs() % period
-        position = torch.minimum(phase, period - phase) + start
-    return position if padding_mode == "zeros" else position.clamp(0, size - 1)
+def _seeded(generator: torch.Generator, seed: int) -> torch.Generator:
+    """An op with a seed of its own draws the same numbers in every run."""
+    return generator.manual_seed(seed) if seed else generator
 
 
 @op(
-    "grid_sampler",
-    "X Grid -> Output",
-    spelled="grid_sample",
-    examples=[
-        example(floats(1, 2, 3, 4), floats(1, 2, 2, 2, low=-1.3, high=1.3)),
-        example(floats(1, 1, 3, 4), floats(1, 2, 3, 2, low=-2, high=2), align_corners=False, padding_mode="reflection"),
-    ],
+    "uniform_random",
+    "-> Out",
+    gradient=_RANDOM,
+    from_tensor=_SHAPE,
+    spelled="uniform",
+    examples=[example(shape=[2, 3], min=0.0, max=2.0), example(shape=[3, 3], diag_num=3, diag_step=3)],
 )
-def grid_sampler(
-    x: Tensor, grid: Tensor, *, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = True
-) -> Tensor:
-    supported("mode", mode, ("bilinear", "nearest"))
-    supported("padding_mode", padding_mode, ("zeros", "border", "reflection"))
-    has_rank((4, 5), X=x)
-    has_rank(x.dim(), Grid=grid)
-    same_size("The batch sizes of X and Grid", X=len(x), Grid=len(grid))
-    same_size("The last dimension of Grid and the spatial axes of X", Grid=grid.shape[-1], axes=x.dim() - 2)
-    axes = zip(grid.unbind(-1)[::-1], x.shape[2:], strict=True)
-    coordinates = [_in_pixels(position, size, align_corners, padding_mode) for position, size in axes]
-    if mode == "nearest":
-        return _pixels(x, [(c + 0.5 * c.sign()).trunc() for c in coordinates])
-    return _blended(x, coordinates)
-
-
-@op(
-    "affine_grid",
-    "Theta -> Output",
-    from_tensor={"OutputShape": "output_shape"},
-    examples=[example(floats(2, 2, 3), output_shape=[2, 1, 2, 3], align_corners=False)],
-)
-def affine_grid(theta: Tensor, *, output_shape: Sequence[int], align_corners: bool = True) -> Tensor:
-    sizes = output_shape[2:]
-    require(
-        len(sizes) in (2, 3) and theta.shape[1:] == (len(sizes), len(sizes) + 1),
-        f"Theta must be [N, 2, 3] for an image or [N, 3, 4] for a volume. But received {list(theta.shape)} for output_shape {list(output_shape)}.",
-    )
-    reaches = [1.0 if align_corners else (size - 1) / size for size in sizes]
-    ticks = [
-        torch.linspace(-r, r, n, dtype=theta.dtype, device=theta.device) for r, n in zip(reaches, sizes, strict=True)
-    ]
-    points = torch.stack([*torch.meshgrid(*ticks, indexing="ij")[::-1], theta.new_ones(tuple(sizes))], -1)
-    return torch.einsum("...k,njk->n...j", points, theta)
-
-
-@op(
-    "deformable_conv",
-    "Input Offset Filter Mask? -> Output",
-    ignores="im2col_step",
-    examples=[example(floats(1, 2, 3, 3), floats(1, 8, 2, 2), floats(2, 2, 2, 2), floats(1, 4, 2, 2))],
-)
-def deformable_conv(
-    x: Tensor,
-    offset: Tensor,
-    w: Tensor,
-    mask: Tensor | None,
+def uniform(
     *,
-    strides: Sequence[int] | int = 1,
-    paddings: Sequence[int] | int = 0,
-    dilations: Sequence[int] | int = 1,
-    groups: int = 1,
-    deformable_groups: int = 1,
+    shape: Sequence[int] = (),
+    min: float = -1.0,
+    max: float = 1.0,
+    seed: int = 0,
+    dtype: Any = "float32",
+    diag_num: int = 0,
+    diag_step: int = 0,
+    diag_val: float = 1.0,
+    device: torch.device,
+    generator: torch.Generator,
 ) -> Tensor:
-    has_rank(4, Input=x, Offset=offset, Filter=w)
-    same_size("The channels of Input and those that Filter takes", Input=x.shape[1], Filter=w.shape[1] * groups)
-    divides("deformable_groups", deformable_groups, "the channels of Input", x.shape[1])
-    steps, pads, gaps = (
-        per_axis("strides", strides, 2),
-        per_axis("paddings", paddings, 2, least=0),
-        per_axis("dilations", dilations, 2),
-    )
-    sizes, window = x.shape[2:], w.shape[2:]
-    out = [(sizes[a] + 2 * pads[a] - gaps[a] * (window[a] - 1) - 1) // steps[a] + 1 for a in (0, 1)]
-    require_fit(sizes, out, window)
-    expected = [len(x), deformable_groups * 2 * window.numel(), *out]
-    require(list(offset.shape) == expected, f"Offset must have shape {expected}. But received {list(offset.shape)}.")
-    shifts = offset.reshape(-1, *window, 2, *out).unbind(3)
-    *within, rows, columns = torch.meshgrid(*(torch.arange(n, device=x.device) for n in (*window, *out)), indexing="ij")
-    at = [shifts[a] + (place * steps[a] - pads[a] + within[a] * gaps[a]) for a, place in enumerate((rows, columns))]
-    weight = (at[0] > -1) & (at[1] > -1)  # on the very edge the value is zero, and Paddle makes the slope so too
-    if mask is not None:
-        same_size("The size of Mask and half that of Offset", Mask=mask.numel(), half=offset.numel() // 2)
-        weight = weight * mask.reshape(weight.shape)
-    patches = _blended(x.reshape(len(x) * deformable_groups, -1, *sizes), at) * weight[:, None]
-    return F.conv2d(patches.reshape(len(x), -1, *out), w.reshape(len(w), -1, 1, 1), groups=groups)
-
-
-def _rois_by_image(
-    x: Tensor, rois: Tensor, counts: Tensor | None, offsets: Tensor | None
-) -> list[tuple[Tensor, Tensor]]:
-    if counts is None and offsets is None:
-        require(
-            len(x) == 1, f"With more than one image, RoisNum must say whose the ROIs are. But X has {len(x)} images."
-        )
-        return [(x[0], rois)]
-    each = (offsets.diff() if counts is None else counts).tolist()  # type: ignore[union-attr]
-    same_size("The length of RoisNum and the batch size of X", RoisNum=len(each), X=len(x))
-    same_size("The sum of RoisNum and the rows of ROIs", sum=sum(each), rows=len(rois))
-    return list(zip(x, rois.split(each), strict=True))
-
-
-def _check_rois(x: Tensor, rois: Tensor, *bins: int) -> tuple[int, ...]:
-    has_rank(4, X=x)
-    require(rois.shape[1:] == (4,), f"ROIs must have shape [N, 4]. But received {list(rois.shape)}.")
-    return len(rois), x.shape[1], *per_axis("The pooled size", bins, 2)
-
-
-def _bin_weights(start: Tensor, length: Tensor, bins: int, size: int, samples: int) -> Tensor:
-    """[roi, bin, pixel]: along one axis, each pixel's share in the average of a bin."""
-    width = (length / bins)[:, None, None]
-    count = torch.full_like(width, samples) if samples > 0 else width.ceil().clamp(min=0)
-    sample = torch.arange(samples if samples > 0 else int(count.max()), device=start.device)
-    count = count.clamp(min=1)
-    at = start[:, None, None] + width * (torch.arange(bins, device=start.device)[:, None] + (sample + 0.5) / count)
-    share = ((sample < count) & (at >= -1) & (at <= size) & ((width > 0) | (samples > 0))) / count
-    nearness = 1 - (at.clamp(0, size - 1)[..., None] - torch.arange(size, device=start.device)).abs()
-    return (nearness.clamp(min=0) * share[..., None]).sum(2)
-
-
-_ROI_SLOTS = "X ROIs RoisNum? RoisLod? -> Out"
-_ROI_INPUTS = floats(2, 2, 4, 4), [[0.2, 0.4, 2.7, 3.1], [1.0, 0.0, 3.0, 2.0]], [1, 1], None
-
-
-@op("roi_align", _ROI_SLOTS, no_grad="ROIs RoisNum RoisLod", examples=[example(*_ROI_INPUTS, pooled_height=2)])
-def roi_align(
-    x: Tensor,
-    rois: Tensor,
-    counts: Tensor | None,
-    offsets: Tensor | None,
-    *,
-    pooled_height: int = 1,
-    pooled_width: int = 1,
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-) -> Tensor:
-    shape = _check_rois(x, rois, pooled_height, pooled_width)
-    if x.is_meta or not len(rois):
-        return x.new_empty(shape)
-    pooled = []
-    for image, boxes in _rois_by_image(x, rois.to(x.dtype) * spatial_scale - 0.5 * aligned, counts, offsets):
-        for some in boxes.split(_ROIS_AT_ONCE) if len(boxes) else ():
-            extent = (some[:, 2:] - some[:, :2]).clamp(min=-math.inf if aligned else 1)
-            down = _bin_weights(some[:, 1], extent[:, 1], pooled_height, x.shape[2], sampling_ratio)
-            across = _bin_weights(some[:, 0], extent[:, 0], pooled_width, x.shape[3], sampling_ratio)
-            pooled.append(torch.einsum("rcpw,rqw->rcpq", torch.einsum("rph,chw->rcpw", down, image), across))
-    return torch.cat(pooled)
+    require(min <= max, f"min must not be greater than max. But received min = {min} and max = {max}.")
+    out = _empty(shape, dtype, device).uniform_(min, max, generator=_seeded(generator, seed))
+    if diag_num > 0:
+        out.view(-1)[:: diag_step + 1][:diag_num].fill_(diag_val)
+    return out
 
 
 @op(
-    "roi_pool",
-    _ROI_SLOTS + " Argmax?",
-    no_grad="ROIs RoisNum RoisLod Argmax",
-    examples=[example(*_ROI_INPUTS, pooled_width=2)],
+    "gaussian_random",
+    "-> Out",
+    gradient=_RANDOM,
+    from_tensor=_SHAPE,
+    spelled="normal gaussian",
+    examples=[example(shape=[2, 3], mean=1.0, std=0.5)],
 )
-def roi_pool(
-    x: Tensor,
-    rois: Tensor,
-    counts: Tensor | None,
-    offsets: Tensor | None,
+def gaussian(
     *,
-    pooled_height: int = 1,
-    pooled_width: int = 1,
-    spatial_scale: float = 1.0,
-) -> tuple[Tensor, Tensor]:
-    shape = _check_rois(x, rois, pooled_height, pooled_width)
-    if x.is_meta or not len(rois):
-        return x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
-    height, width = x.shape[2:]
-    positions = torch.arange(height * width, device=x.device).reshape(1, height, width)
-    pooled, winners = [], []
-    for image, boxes in _rois_by_image(x, (rois * spatial_scale + 0.5 * rois.sign()).long(), counts, offsets):
-        framed, places = padded(image, [(1, 1)] * 2, -math.inf), padded(positions, [(1, 1)] * 2, -1)
-        for left, top, right, bottom in boxes.tolist():
-            rows = torch.arange(top, max(bottom, top) + 1, device=x.device).clamp(-1, height)[:, None] + 1
-            columns = torch.arange(left, max(right, left) + 1, device=x.device).clamp(-1, width) + 1
-            best, index = torch.ops.aten.adaptive_max_pool2d(framed[:, rows, columns], shape[2:])
-            winners.append(places[:, rows, columns].flatten()[index])
-            pooled.append(best.masked_fill(winners[-1] < 0, 0))
-    return torch.stack(pooled), torch.stack(winners)
+    shape: Sequence[int] = (),
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: int = 0,
+    dtype: Any = "float32",
+    device: torch.device,
+    generator: torch.Generator,
+) -> Tensor:
+    require(std >= 0, f"std must not be negative. But received {std}.")
+    return _empty(shape, dtype, device).normal_(mean, std, generator=_seeded(generator, seed))
+
+
+@op("truncated_gaussian_random", "-> Out", gradient=_RANDOM, examples=[example(shape=[2, 3], std=0.5)])
+def truncated_gaussian(
+    *,
+    shape: Sequence[int],
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float | None = None,
+    b: float | None = None,
+    seed: int = 0,
+    dtype: Any = "float32",
+    device: torch.device,
+    generator: torch.Generator,
+) -> Tensor:
+    """The values lie between `a` and `b`, or without them within two deviations of the mean."""
+    require(std > 0, f"std must be positive. But received {std}.")
+    low, high = mean - 2 * std if a is None else a, mean + 2 * std if b is None else b
+    first, last = (math.erf((bound - mean) / (std * math.sqrt(2))) for bound in (low, high))
+    drawn = uniform(shape=shape, min=first, max=last, seed=seed, dtype=dtype, device=device, generator=generator)
+    return (drawn.erfinv() * (std * math.sqrt(2)) + mean).clamp(low, high)
+
+
+@op(
+    "uniform_random_batch_size_like",
+    "Input -> Out",
+    gradient=_RANDOM,
+    shape_only="Input",
+    examples=[example(floats(2, 3), shape=[-1, 4])],
+)
+def uniform_batch_size_like(
+    like: Tensor,
+    *,
+    shape: Sequence[int],
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    min: float = -1.0,
+    max: float = 1.0,
+    seed: int = 0,
+    dtype: Any = "float32",
+    diag_num: int = 0,
+    diag_step: int = 0,
+    diag_val: float = 1.0,
+    device: torch.device,
+    generator: torch.Generator,
+) -> Tensor:
+    sizes = batch_shape(like, shape, input_dim_idx, output_dim_idx)
+    diagonal = {"diag_num": diag_num, "diag_step": diag_step, "diag_val": diag_val}
+    return uniform(
+        shape=sizes, min=min, max=max, seed=seed, dtype=dtype, device=device, generator=generator, **diagonal
+    )
+
+
+@op(
+    "gaussian_random_batch_size_like",
+    "Input -> Out",
+    gradient=_RANDOM,
+    shape_only="Input",
+    examples=[example(floats(2, 3), shape=[-1, 4])],
+)
+def gaussian_batch_size_like(
+    like: Tensor,
+    *,
+    shape: Sequence[int],
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: int = 0,
+    dtype: Any = "float32",
+    device: torch.device,
+    generator: torch.Generator,
+) -> Tensor:
+    sizes = batch_shape(like, shape, input_dim_idx, output_dim_idx)
+    return gaussian(shape=sizes, mean=mean, std=std, seed=seed, dtype=dtype, device=device, generator=generator)
+
+
+@op("randint", "-> Out", gradient=_RANDOM, from_tensor=_SHAPE, dtype="int64", examples=[example(shape=[4], high=3)])
+def randint(
+    *,
+    shape: Sequence[int] = (),
+    low: int = 0,
+    high: int,
+    seed: int = 0,
+    dtype: Any = "int64",
+    device: torch.device,
+    generator: torch.Generator,
+) -> Tensor:
+    require(low < high, f"low must be less than high. But received low = {low} and high = {high}.")
+    return _empty(shape, dtype, device).random_(low, high, generator=_seeded(generator, seed))
+
+
+@op("randperm", "-> Out", gradient=_RANDOM, dtype="int64", examples=[example(n=5)])
+def randperm(
+    *, n: int, seed: int = 0, dtype: Any = "int64", device: torch.device, generator: torch.Generator
+) -> Tensor:
+    return torch.randperm(n, dtype=torch_dtype(dtype), device=device, generator=_seeded(generator, seed))
+
+
+@op("bernoulli", "X -> Out", gradient=_RANDOM, examples=[example(floats(2, 3, low=0))])
+def bernoulli(x: Tensor, *, generator: torch.Generator) -> Tensor:
+    return torch.bernoulli(x, generator=generator)
+
+
+@op("poisson", "X -> Out", gradient=GradState.ZERO, examples=[example(positive(2, 3))])
+def poisson(x: Tensor, *, generator: torch.Generator) -> Tensor:
+    return torch.poisson(x, generator)
+
+
+@op("multinomial", "X -> Out", gradient=_RANDOM, dtype="int64", examples=[example(positive(2, 3), num_samples=2)])
+def multinomial(x: Tensor, *, num_samples: int = 1, replacement: bool = False, generator: torch.Generator) -> Tensor:
+    has_rank((1, 2), X=x)
+    return torch.multinomial(x, int(num_samples), replacement, generator=generator)
