@@ -1,0 +1,110 @@
+"""Everything that the rules look at, each part worked out once and only if some rule asks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from framework.backward.graph import Graph, Value
+from framework.backward.plan import BackwardPlan
+from framework.backward.reach import NONZERO, Reach, ancestors
+from framework.diagnostics.cuts import Cut, CutKind, Routes
+from framework.diagnostics.diagnostic import Skipped, Thresholds
+from framework.diagnostics.loss import Loss
+from framework.ir import EnforceNotMet, Variable
+from framework.ir.allocation import many_objects
+from framework.ops.definition import GradState
+
+if TYPE_CHECKING:
+    from framework.diagnostics.numbers import Numbers
+
+
+@dataclass
+class Loser:
+    """The parameters that one cause leaves without a useful gradient."""
+
+    cuts: list[Cut] = field(default_factory=list)
+    parameters: list[Value] = field(default_factory=list)
+
+    @property
+    def cut(self) -> Cut:
+        return min(self.cuts, key=lambda cut: cut.order)
+
+    @property
+    def names(self) -> list[str]:
+        return [value.name for value in self.parameters]
+
+
+class Analysis:
+    """One program under one set of flags. `stopped` is a copy, so trying other flags never touches the program."""
+
+    def __init__(self, graph: Graph, loss: Loss | None, stopped: Set[Variable], thresholds: Thresholds) -> None:
+        self.program, self.graph, self.loss, self.stopped = graph.program, graph, loss, stopped
+        self.thresholds = thresholds
+        self.reach = Reach(graph, [loss.value] if loss else [], stopped)
+        self.numbers: Numbers | None = None
+        self.failures: list[EnforceNotMet] = []  # checks of ops that failed, before or during a run
+        self.skipped: list[Skipped] = []
+        self.trials = 0
+
+    def with_flags(self, stop: Iterable[Variable], unstop: Iterable[Variable]) -> Analysis:
+        return Analysis(self.graph, self.loss, {*self.stopped, *stop} - {*unstop}, self.thresholds)
+
+    def skip(self, check: str, reason: str) -> None:
+        if Skipped(check, reason) not in self.skipped:
+            self.skipped.append(Skipped(check, reason))
+
+    @cached_property
+    def plan(self) -> BackwardPlan:
+        """The grad ops, in no program. Where a grad maker is missing, those that can still be made."""
+        with many_objects():
+            return BackwardPlan(self.reach)
+
+    @cached_property
+    def ancestors(self) -> set[Value]:
+        return ancestors(self.reach.targets)
+
+    @cached_property
+    def learners(self) -> list[Value]:
+        """The parameters that are meant to learn. One that no optimizer holds and no gradient reaches is not."""
+        held = self.program.optimized
+        return [
+            value
+            for value in self.graph.parameters
+            if value.var not in self.stopped
+            and value.is_float
+            and (held is None or value.name in held or value in self.reach.intended)
+        ]
+
+    @cached_property
+    def nonzero(self) -> set[Value]:
+        """The values that a gradient reaches without crossing an op whose derivative is zero."""
+        if not any(node.info.gradient is GradState.ZERO for node in self.graph.nodes):
+            return self.reach.intended
+        return self.reach.upstream((*NONZERO, GradState.MISSING))
+
+    @cached_property
+    def routes(self) -> Routes:
+        return Routes(self.reach.targets[0], self.stopped)
+
+    @cached_property
+    def nothing_learns(self) -> bool:
+        return self.reach.intended.isdisjoint(self.learners)
+
+    @cached_property
+    def losers(self) -> list[Loser]:
+        by_cause: dict[Hashable, Loser] = defaultdict(Loser)
+        for value in self.learners:
+            if value not in self.nonzero and value in self.ancestors and (cut := self.routes.first_cut(value)):
+                loser = by_cause[cut.cause]
+                loser.parameters.append(value)
+                if cut not in loser.cuts:
+                    loser.cuts.append(cut)
+        return sorted(by_cause.values(), key=lambda loser: loser.cut.order)
+
+    def losers_to(self, kind: CutKind) -> list[Loser]:
+        """One cut gets one code: when nothing at all learns, that is the finding."""
+        return [] if self.nothing_learns else [loser for loser in self.losers if loser.cut.kind is kind]

@@ -1,0 +1,106 @@
+"""Questions that take more than one run: a finite-difference check, and a few steps of training."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.numbers import Progress
+from framework.diagnostics.step import TrainingStep
+from framework.ir import GradOpMakerNotRegistered, InvalidArgumentError
+from framework.ops.lazy import torch
+from framework.runtime.places import Place
+from framework.runtime.random_values import generator_for
+
+STEP = 1e-6
+TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class GradientCheck:
+    """`rows` are (position, the backward pass's gradient, the central difference), in float64."""
+
+    parameter: str
+    rows: list[tuple[list[int], float, float]]
+    error: float  # the largest difference, relative to the largest gradient
+
+    @property
+    def agrees(self) -> bool:
+        return self.error <= TOLERANCE
+
+    def __str__(self) -> str:
+        verdict = "agrees with" if self.agrees else "differs from"
+        text = f"The gradient of '{self.parameter}' {verdict} finite differences: relative error {self.error:.2g} "
+        text += f"at {len(self.rows)} elements, tolerance {TOLERANCE:g}."
+        return text if self.agrees else text + " A stop on one of its paths, or a kink such as relu's, can cause that."
+
+
+def check_gradient(
+    analysis: Analysis,
+    parameter: str,
+    feed: Mapping[str, Any] | None = None,
+    device: Place = "cpu",
+    elements: int = 6,
+    progress: Progress | None = None,
+) -> GradientCheck:
+    """Compare a parameter's gradient with how the loss moves when a few of its elements do."""
+    value = analysis.graph.value(parameter)
+    if not value.var.is_parameter:
+        raise InvalidArgumentError(f"'{parameter}' is not a parameter.")
+    step, loss = _trainable_step(analysis, feed, device)
+    results = step(precise=True)
+    if parameter not in step.run.inputs:
+        raise InvalidArgumentError(f"The loss does not depend on '{parameter}'.")
+    weight = step.run.inputs[parameter].double()
+    gradient = results[step.gradients[value]] if value in step.gradients else torch.zeros_like(weight)
+    chosen = generator_for(parameter).choice(weight.numel(), min(elements, weight.numel()), replace=False).tolist()
+    chosen = sorted({int(gradient.abs().argmax()), *chosen[1:]})
+    rows = []
+    for index in chosen:
+        nudge = torch.zeros(weight.numel(), dtype=weight.dtype, device=weight.device)
+        nudge[index] = STEP
+        ahead, behind = (
+            float(step({parameter: weight + sign * nudge.view_as(weight)}, precise=True)[loss]) for sign in (1, -1)
+        )
+        position = [int(each) for each in torch.unravel_index(torch.tensor(index), weight.shape)]
+        rows.append((position, float(gradient.reshape(-1)[index]), (ahead - behind) / (2 * STEP)))
+        if progress:
+            progress(len(rows), len(chosen))
+    pairs = torch.tensor([row[1:] for row in rows], dtype=torch.float64)
+    floor = 1e-4 * max(abs(float(results[loss])), 1e-3)  # below it, the difference is the loss's rounding
+    return GradientCheck(
+        parameter, rows, float((pairs[:, 0] - pairs[:, 1]).abs().max() / pairs.abs().max().clamp(min=floor))
+    )
+
+
+def train(
+    analysis: Analysis,
+    steps: int,
+    learning_rate: float,
+    feed: Mapping[str, Any] | None = None,
+    device: Place = "cpu",
+    progress: Progress | None = None,
+) -> list[float]:
+    """The loss at each of some steps of gradient descent on one batch. The program keeps its weights."""
+    step, loss = _trainable_step(analysis, feed, device)
+    weights: dict[str, Any] = {}
+    losses = []
+    for done in range(steps):
+        results = step(weights)
+        losses.append(float(results[loss]))
+        for value in step.parameters:
+            weights[value.name] = step.run.inputs[value.name] - learning_rate * results[step.gradients[value]]
+        if progress:
+            progress(done + 1, steps)
+    return losses
+
+
+def _trainable_step(analysis: Analysis, feed: Mapping[str, Any] | None, device: Place) -> tuple[TrainingStep, str]:
+    if analysis.reach.missing:
+        raise GradOpMakerNotRegistered.of(analysis.reach.missing[0].op)
+    step = TrainingStep(analysis, feed, device)
+    if step.loss is None:
+        raise InvalidArgumentError("The program has no output to take as the loss.")
+    return step, step.loss

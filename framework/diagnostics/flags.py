@@ -1,0 +1,42 @@
+"""Changing stop_gradient flags the way a user means it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Set
+
+from framework.backward.graph import MERGE, Graph, Value
+from framework.backward.reach import stopped_variables, walk
+from framework.ir import Program, Variable
+
+
+def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Variable]) -> list[Variable]:
+    """`origins`, the flags that the same statement set, and those that Paddle carried downstream from them.
+
+    A flag is inherited when all its op's inputs are stopped.
+    """
+    cleared = dict.fromkeys(origins)
+    groups = {var.stopped_by.group for var in cleared if var.stopped_by} - {None}
+    values = [*graph.leaves.values(), *(value for node in graph.nodes for value in node.outputs)]
+
+    def heirs(value: Value) -> Iterable[Value]:
+        for node in value.consumers:
+            inputs = node.sources if node.info is MERGE else node.inputs
+            if value in node.sources and all(each.var in stopped or each.var in cleared for each in inputs):
+                yield from (result for result in node.results if result.var in stopped)
+
+    starts = [v for v in values if v.var in cleared or (v.var.stopped_by and v.var.stopped_by.group in groups)]
+    found = walk([value for value in starts if value.var in stopped], heirs)
+    return [*cleared | dict.fromkeys(value.var for value in values if value in found)]
+
+
+def set_flags(
+    program: Program, stop: Iterable[str] = (), unstop: Iterable[str] = (), graph: Graph | None = None
+) -> dict[str, bool]:
+    """Set and clear flags in place, clearing inherited ones too. Returns the new value of each that changed."""
+    stopping, origins = [program.var(name) for name in stop], [program.var(name) for name in unstop]
+    clearing = with_inherited(graph or Graph(program), origins, stopped_variables(program)) if origins else []
+    changed = {}
+    for var, flag in (dict.fromkeys(clearing, False) | dict.fromkeys(stopping, True)).items():
+        if var.stop_gradient != flag:
+            var.stop_gradient = changed[var.name] = flag
+    return changed

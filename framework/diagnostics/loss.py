@@ -1,0 +1,91 @@
+"""Which variable is the loss."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from framework.backward.graph import Graph, Value
+from framework.backward.reach import INTENDED, Reach, ancestors
+from framework.ir import InvalidArgumentError, Variable
+from framework.ops.definition import GradState
+
+
+@dataclass(frozen=True)
+class Loss:
+    value: Value
+    reason: str = ""  # why it was taken; empty if the user named it
+
+    @property
+    def name(self) -> str:
+        return self.value.name
+
+    @property
+    def is_stand_in(self) -> bool:
+        """The variable is a model's output, and a weighted sum of it stands in for a loss."""
+        return self.value.var.shape is not None and not self.value.var.is_scalar
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"The loss is '{self.name}': {self.reason}."] if self.reason else []
+        if self.is_stand_in:
+            notes.append(f"'{self.name}' is not a scalar, so a seeded weighted sum of it stands in for the loss.")
+        return notes
+
+
+def choose_loss(graph: Graph, wanted: Variable | str | None) -> Loss | None:
+    """The variable asked for; else the marked loss, the first fetch or the last scalar output."""
+    program = graph.program
+    if wanted is not None:
+        name = wanted.name if isinstance(wanted, Variable) else wanted
+        if program.var(name).block.idx and not program.global_block().has_var(name):
+            raise InvalidArgumentError(f"'{name}' is inside a sub-block, so it cannot be the loss.")
+        return Loss(graph.value(name))
+    if program.loss is not None:
+        return Loss(graph.value(program.loss), "the program marks it as the loss")
+    if program.fetches:
+        return _among_fetches(graph)
+    outputs = _outputs(graph)
+    scalar = next((value for value in outputs if value.var.is_scalar and not _is_metric(value)), None)
+    if scalar is not None and (program.dialect != "stopgrad" or outputs[0].var.shape is not None):
+        return Loss(scalar, "it is the last scalar output")
+    return Loss(outputs[0], "it is the last output") if outputs else None
+
+
+def loss_candidates(graph: Graph, most: int = 200) -> list[str]:
+    """Names to offer as the loss, the likeliest first."""
+    program, outputs = graph.program, _outputs(graph)
+    ranked = sorted(outputs, key=lambda value: not value.var.is_scalar)
+    return [*dict.fromkeys(filter(None, [program.loss, *program.fetches, *(value.name for value in ranked)]))][:most]
+
+
+def _outputs(graph: Graph) -> list[Value]:
+    """The float outputs of the forward ops in the global block, last first."""
+    return [
+        value
+        for node in reversed(graph.nodes)
+        if node.op.role == "forward"
+        for value in node.results or node.outputs
+        if value.is_float and value.var.kind == "tensor" and graph.top.current.get(value.name) is value
+    ]
+
+
+def _is_metric(value: Value) -> bool:
+    """Such as `accuracy`, or a constant."""
+    return value.producer is not None and value.producer.info.gradient is GradState.NON_DIFFERENTIABLE
+
+
+def _among_fetches(graph: Graph) -> Loss:
+    """An export often ends in argmax or NMS, which nobody would train through: take the scores before them."""
+    fetches = [graph.value(name) for name in graph.program.fetches]
+    first = Loss(fetches[0], "it is the first fetch")
+    if not first.is_stand_in and first.value.is_float:
+        return first
+    learned = Reach(graph, [], frozenset()).downstream(graph.parameters, INTENDED)
+    for fetch in fetches:
+        if fetch in learned:
+            return first if fetch is first.value else Loss(fetch, "it is the first fetch that has a gradient")
+    before = learned & ancestors(fetches[:1])
+    scores = next((value for value in _outputs(graph) if value in before), None)
+    return (
+        Loss(scores, f"the fetch '{first.name}' is computed from it by ops that have no gradient") if scores else first
+    )

@@ -1,0 +1,129 @@
+"""Run one step on a copy of the program, and keep a few statistics of every tensor."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from framework.backward.graph import Value
+from framework.ops.lazy import Tensor, torch
+
+if TYPE_CHECKING:
+    from framework.diagnostics.step import TrainingStep
+    from framework.runtime.runner import Values
+    from framework.runtime.steps import Step
+
+Progress = Callable[[int, int], None]  # (ops done, ops in all); raise from it to cancel the run
+SAMPLE = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """`norm` is the L2 norm, and `sample` the first few elements."""
+
+    shape: tuple[int, ...]
+    norm: float
+    low: float
+    high: float
+    sample: tuple[float, ...]
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.low) and math.isfinite(self.high)
+
+
+class Recorder:
+    """Reduces each tensor on its device as soon as it is written. Nothing comes to the host until the run ends."""
+
+    def __init__(self, total: int = 0, progress: Progress | None = None) -> None:
+        self._total, self._progress, self._done = total, progress, 0
+        self._rows: list[Tensor] = []
+        self._labels: list[tuple[str, tuple[int, ...], bool]] = []
+
+    def __call__(self, step: Step, read: Values, values: Values) -> None:
+        nested = step.op.block.idx > 0
+        for name in step.writes:
+            self.record(name, values.get(name), nested)
+        self._done += not nested
+        if self._progress:
+            self._progress(self._done, self._total)
+
+    def record(self, name: str, value: Any, repeated: bool = False) -> None:
+        if isinstance(value, list):
+            parts = [item.reshape(-1) for item in value if torch.is_tensor(item) and not item.is_meta]
+            value = torch.cat(parts) if parts else None
+        if value is None or value.numel() == 0 or value.is_meta:
+            return
+        tensor = value.detach()
+        tensor = tensor.abs() if tensor.is_complex() else tensor if tensor.is_floating_point() else tensor.double()
+        tensor = tensor.float() if tensor.element_size() == 1 else tensor
+        norm = torch.linalg.vector_norm(tensor, dtype=torch.float64)
+        head = tensor.reshape(-1) if tensor.is_contiguous() else _corner(tensor)
+        self._rows.append(torch.cat([torch.stack([norm, *torch.aminmax(tensor)]), head[:SAMPLE]]))
+        self._labels.append((name, tuple(value.shape), repeated))
+
+    def stats(self) -> dict[str, Stats]:
+        """The last value of each name; inside a loop, that of the pass with the largest norm."""
+        numbers, start = torch.cat(self._rows).tolist() if self._rows else [], 0
+        found: dict[str, Stats] = {}
+        for (name, shape, repeated), row in zip(self._labels, self._rows, strict=True):
+            norm, low, high, *sample = numbers[start : start + len(row)]
+            start += len(row)
+            if not repeated or name not in found or (found[name].finite and not norm < found[name].norm):
+                found[name] = Stats(shape, norm, low, high, tuple(sample))
+        return found
+
+
+def _corner(tensor: Tensor) -> Tensor:
+    """The first elements of a strided tensor, without copying all of it."""
+    while tensor.dim() > 1 and tensor[0].numel() >= SAMPLE:
+        tensor = tensor[0]
+    return tensor[:SAMPLE].reshape(-1)
+
+
+class Numbers:
+    """The result of one run. `values` and `gradients` are by variable name."""
+
+    def __init__(self, step: TrainingStep, progress: Progress | None = None) -> None:
+        self.step, self.progress = step, progress
+        recorder = Recorder(len(step.run.steps), progress)
+        self.tensors = step(observer=recorder)
+        for name, value in step.run.inputs.items():
+            if name not in step.run.updates or step.program.var(name).is_parameter:
+                recorder.record(name, value)
+        self.values = recorder.stats()
+        self.gradient_of: dict[Value, Stats] = {
+            value: self.values[name] for value, name in step.gradients.items() if name in self.values
+        }
+        self.loss: float | None = self.values[step.loss].sample[0] if step.loss in self.values else None
+
+    def heartbeat(self, step: Step, read: Values, values: Values) -> None:
+        """An observer for follow-up runs, which keeps them open to cancelling."""
+        if self.progress:
+            self.progress(len(self.step.run.steps), len(self.step.run.steps))
+
+    @cached_property
+    def gradients(self) -> Mapping[str, Stats]:
+        """Of a variable with several versions, the first one's."""
+        by_name: dict[str, list[Value]] = defaultdict(list)
+        for value in self.gradient_of:
+            by_name[value.name].append(value)
+        return {
+            name: self.gradient_of[min(values, key=lambda value: value.producer.order if value.producer else -1)]
+            for name, values in by_name.items()
+        }
+
+    @cached_property
+    def finite(self) -> bool:
+        """Whether the loss and every parameter's gradient are."""
+        return not self.not_finite and (self.loss is None or math.isfinite(self.loss))
+
+    @cached_property
+    def not_finite(self) -> list[Value]:
+        return [
+            value for value in self.step.parameters if value in self.gradient_of and not self.gradient_of[value].finite
+        ]

@@ -1,0 +1,133 @@
+"""Repairs: changes of flags, each tried on a copy before it is offered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from framework.backward.graph import Value
+from framework.diagnostics import words
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.cuts import Cut, CutKind, Routes
+from framework.diagnostics.diagnostic import Fix
+from framework.diagnostics.flags import with_inherited
+from framework.ir import Variable
+
+MOST_TRIALS = 50  # each trial is a pass over the whole graph
+
+Cleared = Callable[[Analysis], bool]
+
+_RELAXATIONS = {
+    ("arg", "top_k", "topk", "one_hot", "sort", "multinomial"): "softmax with a temperature, or Gumbel-softmax",
+    ("greater", "less", "equal", "gt", "ge", "lt", "le", "heaviside"): "a steep sigmoid of the difference",
+    ("sign", "sgn"): "a steep tanh",
+    ("round", "floor", "ceil", "trunc", "cast"): "added uniform noise during training",
+}
+
+
+def try_stopping(analysis: Analysis, values: list[Value], cleared: Cleared) -> Fix | None:
+    stop = [*dict.fromkeys(value.var for value in values)]
+    trial = _trial(analysis, stop, [])
+    return _fix(analysis, trial, values, stop, []) if trial and cleared(trial) else None
+
+
+def try_clearing(analysis: Analysis, flags: list[Value], cleared: Cleared) -> tuple[Fix | None, str]:
+    """Clear as few of `flags`, given in path order, as clears them all. Returns the fix, or why there is none."""
+    if not _may_try(analysis):
+        return None, ""
+    origins: list[Value] = []
+    unstop: dict[Variable, None] = {}
+    for value in flags:
+        if value.var not in unstop:
+            origins.append(value)
+            if len(origins) > MOST_TRIALS:
+                unstop |= dict.fromkeys(with_inherited(analysis.graph, [v.var for v in flags], analysis.stopped))
+                origins = flags
+                break
+            unstop |= dict.fromkeys(with_inherited(analysis.graph, [value.var], analysis.stopped))
+    trial = _trial(analysis, [], [*unstop])
+    if trial is None or not cleared(trial):
+        return None, ""
+    for node in trial.reach.missing:
+        if node not in analysis.reach.missing:
+            return None, (
+                f"Clearing the flag would only raise missing-grad-maker at {words.short_type(node.op)}. "
+                f"Replace that op with one that has a gradient, or use {words.straight_through(flags[0].var)}."
+            )
+    return _fix(analysis, trial, origins, [], [*unstop]), ""
+
+
+def reopen(analysis: Analysis, routes: Routes, starts: Iterable[Cut], cleared: Cleared) -> tuple[Fix | None, str]:
+    """The fix that opens the paths from these cuts to the loss, and advice where a toggle is not enough."""
+    cuts = [*dict.fromkeys(each for start in starts for each in (start, *routes.cuts(start.value)))]
+    for kind in (CutKind.NON_DIFFERENTIABLE, CutKind.ZERO):
+        blocker = next((cut for cut in cuts if cut.kind is kind), None)
+        if blocker is cuts[0]:
+            return None, f"No toggle helps. {alternatives(cuts[0])}"
+        if blocker and kind is CutKind.NON_DIFFERENTIABLE:
+            return None, f"Clearing the flag is not enough, because {blocker}. {alternatives(blocker)}"
+    flags = sorted((cut for cut in cuts if cut.kind is CutKind.FLAG), key=lambda cut: cut.order)
+    fix, advice = try_clearing(analysis, [cut.value for cut in flags], cleared)
+    if blocker and not advice:
+        advice = f"Even then the gradient is zero, because {blocker}. {alternatives(blocker)}"
+    return fix, advice
+
+
+def alternatives(cut: Cut) -> str:
+    """What to write instead of an op that no flag can make differentiable."""
+    node = cut.value.producer
+    kind = node.info.kind.rpartition(".")[2] if node else ""
+    soft = next((text for names, text in _RELAXATIONS.items() if kind.startswith(names)), None)
+    if soft is None:
+        return f"Compute this step with ops that have gradients, or use {words.straight_through(cut.value.var)}."
+    return f"Use a soft relaxation ({soft}), or {words.straight_through(cut.value.var)}."
+
+
+def _may_try(analysis: Analysis) -> bool:
+    if analysis.trials >= MOST_TRIALS:
+        analysis.skip("repairs", f"only the first {MOST_TRIALS} were tried")
+    return analysis.trials < MOST_TRIALS
+
+
+def _trial(analysis: Analysis, stop: list[Variable], unstop: list[Variable]) -> Analysis | None:
+    if not _may_try(analysis):
+        return None
+    analysis.trials += 1
+    return analysis.with_flags(stop, unstop)
+
+
+def _fix(before: Analysis, after: Analysis, origins: list[Value], stop: list[Variable], unstop: list[Variable]) -> Fix:
+    had, has = before.reach.intended, after.reach.intended
+    parameters = before.graph.parameters
+    return Fix(
+        stop=[var.name for var in stop],
+        unstop=[var.name for var in unstop],
+        gains=[value.name for value in parameters if value in has and value not in had],
+        loses=[value.name for value in parameters if value in had and value not in has],
+        origins=[*dict.fromkeys(value.name for value in origins)],
+        code="\n".join(dict.fromkeys(code_for(value, bool(stop)) for value in origins)),
+    )
+
+
+def code_for(value: Value, stop: bool) -> str:
+    """The change, as the user would write it in the program's own framework."""
+    var, op = value.var, value.producer.op if value.producer else None
+    source = op.source if op else var.source
+    where = _comment(f"{source}: {source.code}" if source and source.code else op.place if op else var.name)
+    dialect = var.block.program.dialect
+    if dialect == "torch":
+        if var.is_parameter:
+            return f"model.get_parameter({var.name!r}).requires_grad_({not stop})"
+        if stop:
+            return f"# {where}\nresult = result.detach()  # the result of that line"
+        return f"# {where}\n# Remove the {_comment(var.stopped_by.how) if var.stopped_by else 'detach()'} there."
+    if dialect == "stopgrad" and var.name.isidentifier():
+        return f"{var.name}.stop_gradient = {stop}"
+    if dialect == "paddle3":  # its values have no names in the user's code
+        return f"# {where}\nresult.stop_gradient = {stop}  # the result of that op, before it is used"
+    block = f"block({var.block.idx})" if var.block.idx and dialect != "stopgrad" else "global_block()"
+    return f"# {where}\nprogram.{block}.var({var.name!r}).stop_gradient = {stop}"
+
+
+def _comment(text: str) -> str:
+    """A name with a line break must not end the comment that it is in."""
+    return " ".join(text.split())

@@ -1,0 +1,98 @@
+"""What a rule is. Each module of `framework.diagnostics.rules` declares one."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from textwrap import dedent
+from typing import Any
+
+from framework.diagnostics import words
+from framework.diagnostics.analysis import Analysis, Loser
+from framework.diagnostics.cuts import frontier
+from framework.diagnostics.diagnostic import Diagnostic, OpRef, Severity
+from framework.diagnostics.repair import reopen
+from framework.ir import EnforceNotMet, InvalidArgumentError, Operator
+
+Check = Callable[[Analysis], Iterable[Diagnostic]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`example` is a program in the text form that gets this finding, or PyTorch code if `example_is_torch`."""
+
+    code: str
+    severity: Severity
+    summary: str
+    example: str
+    paddle: str  # the usual cure there
+    pytorch: str
+    needs_loss: bool = True
+    needs_numbers: bool = False
+    example_is_torch: bool = False
+
+    def finding(self, message: str, op: Operator | None = None, **fields: Any) -> Diagnostic:
+        fields.setdefault("source", op and op.source)
+        return Diagnostic(self.code, self.severity, message, op=op and OpRef.of(op), **fields)
+
+    @property
+    def example_code(self) -> str:
+        return dedent(self.example).strip()
+
+
+@cache
+def rules() -> Mapping[str, tuple[Rule, Check]]:
+    """Every rule and its `check`, by code: errors first."""
+    package = importlib.import_module("framework.diagnostics.rules")
+    modules = [importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__)]
+    modules.sort(key=lambda module: ("error", "warning", "note").index(module.RULE.severity))
+    return {module.RULE.code: (module.RULE, module.check) for module in modules}
+
+
+def find_rule(code: str) -> Rule:
+    if code not in rules():
+        raise InvalidArgumentError(f"There is no diagnostic '{code}'. The codes are: {', '.join(rules())}.")
+    return rules()[code][0]
+
+
+def cut_findings(rule: Rule, analysis: Analysis, losers: list[Loser], one: str, several: str) -> Iterator[Diagnostic]:
+    """A finding for each cause that costs parameters. `one` and `several` finish the sentence that names them."""
+    for number, loser in enumerate(losers):
+        cut, names = loser.cut, loser.names
+        fix, advice = reopen(analysis, analysis.routes, loser.cuts, _all_reached(loser))
+        detail = f"{cut}, and every path from {words.listing(names)} to the loss runs through it"
+        path = []
+        if number < 50:  # each of these costs a pass over the graph
+            start = next(value for value in loser.parameters if analysis.routes.first_cut(value) == cut)
+            path = [value.name for value in analysis.routes.path(start)]
+            blockers = frontier(
+                loser.parameters, analysis.ancestors, analysis.stopped, start in analysis.reach.intended
+            )
+            if others := [*dict.fromkeys(each.value.name for each in blockers if each.cause != cut.cause)]:
+                detail += f" or through another cut, at {words.listing(others)}"
+        yield rule.finding(
+            words.subject(names, one, several),
+            cut.op,
+            detail=detail,
+            help=advice,
+            vars=[each.value.name for each in sorted(loser.cuts, key=lambda each: each.order)],
+            parameters=names,
+            fix=fix,
+            path=path,
+        )
+
+
+def _all_reached(loser: Loser) -> Callable[[Analysis], bool]:
+    return lambda trial: trial.reach.intended.issuperset(loser.parameters)
+
+
+def failure_findings(rule: Rule, analysis: Analysis, kind: type[EnforceNotMet]) -> Iterator[Diagnostic]:
+    """A finding for each check of an op that failed with this kind of error."""
+    for error in analysis.failures:
+        if isinstance(error, kind):
+            op, (message, _, advice) = error.op, error.message.partition("\n")
+            names = [*dict.fromkeys(op.input_names + op.output_names)] if op else []
+            yield rule.finding(message, op, detail=str(op or ""), help=advice, vars=names)

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from framework.backward.graph import Value
+from framework.backward.reach import NONZERO, walk
+from framework.diagnostics import words
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.cuts import Cut, Routes
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.repair import MOST_TRIALS, reopen
+from framework.diagnostics.rule import Rule
+from framework.diagnostics.terms import summands, varying_values
+from framework.ops.definition import GradState
+
+RULE = Rule(
+    "dead-loss-term",
+    "warning",
+    "A term of the loss depends on trainable parameters, but its gradient reaches none of them.",
+    example="""
+        x = data(shape=[3, 4])
+        w = parameter(shape=[4, 2])
+        prediction = x @ w
+        penalty = stop_gradient(mean(abs(prediction)))
+        loss = mean(square(prediction)) + 0.1 * penalty
+    """,
+    paddle="Keep the term a tensor with stop_gradient=False until it is added; take .numpy() only for logging.",
+    pytorch="Add the tensor itself, not term.item(), term.detach() or torch.tensor(term).",
+)
+
+_PASSES = (*NONZERO, GradState.MISSING)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    if analysis.loss is None or analysis.loss.is_stand_in:
+        return
+    varying = varying_values(analysis)
+    alive = analysis.reach.downstream(analysis.learners, _PASSES)
+    live_terms = walk([analysis.loss.value], lambda value: summands(value, varying) if value in alive else ())
+    dead = [
+        value for value in live_terms if value not in alive and value in varying and value is not analysis.loss.value
+    ]
+    seen: set[Hashable] = {loser.cut.cause for loser in analysis.losers}
+    for term in sorted(dead, key=lambda value: value.producer.order if value.producer else -1)[:MOST_TRIALS]:
+        if term.producer is None or _is_deliberate(analysis, term, live_terms, alive, varying):
+            continue
+        routes = Routes(term, analysis.stopped)
+        parameters = [value for value in analysis.learners if value in routes]
+        start = min(parameters, key=routes.cost, default=None)
+        cut = routes.first_cut(start) if start else None
+        if start and cut and cut.cause not in seen:
+            seen.add(cut.cause)
+            yield _finding(analysis, term, routes, start, cut, parameters)
+
+
+def _is_deliberate(analysis: Analysis, term: Value, terms: set[Value], alive: set[Value], varying: set[Value]) -> bool:
+    parts = walk([term], lambda value: () if value in alive and value in terms else summands(value, varying))
+    if any(value in alive and value in terms for value in parts):
+        return True  # x + stop(f(x) - x): a straight-through estimator
+    # A constant that the rest of the loss also uses, such as the maximum in a hand-written logsumexp.
+    return any(
+        result in alive and result in analysis.nonzero and result not in terms
+        for value in parts
+        if value not in alive and value.producer is not None and value.var in analysis.stopped
+        for node in value.consumers
+        for result in node.results
+    )
+
+
+def _finding(
+    analysis: Analysis, term: Value, routes: Routes, start: Value, cut: Cut, parameters: list[Value]
+) -> Diagnostic:
+    fix, advice = reopen(analysis, routes, [cut], lambda trial: term in trial.reach.downstream(trial.learners, _PASSES))
+    names = [value.name for value in parameters]
+    return RULE.finding(
+        f"The term '{cut.value.name if cut.value.var.is_scalar else term.name}' changes the loss, but trains nothing",
+        cut.op,
+        detail=f"{cut}, so {words.subject(names, 'learns', 'learn')} nothing from this term",
+        help=advice,
+        vars=[*dict.fromkeys([cut.value.name, term.name])],
+        fix=fix,
+        path=[value.name for value in (*routes.path(start), *analysis.routes.path(term)[1:])],
+    )

@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from framework.diagnostics import words
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.cuts import CutKind
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.repair import try_clearing
+from framework.diagnostics.rule import Rule, cut_findings
+
+RULE = Rule(
+    "loss-has-no-gradient",
+    "error",
+    "The backward pass reaches no trainable parameter at all.",
+    example="""
+        x = data(shape=[3, 4])
+        w = parameter(shape=[4, 2])
+        prediction = stop_gradient(x @ w)
+        loss = mean(square(prediction))
+    """,
+    paddle="Look for a stop_gradient=True, a paddle.no_grad() or a discrete op between the model and the loss.",
+    pytorch="The error reads 'element 0 of tensors does not require grad'. Calling requires_grad_() on the loss "
+    "only hides it: remove the no_grad, detach() or round trip through numpy that is blamed.",
+)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    if not analysis.nothing_learns:
+        return
+    nothing = "no gradient, and no other parameter does"
+    yield from cut_findings(RULE, analysis, analysis.losers, f"gets {nothing}", f"get {nothing}")
+    if analysis.losers:
+        return
+    frozen = [
+        value for value in analysis.graph.parameters if value in analysis.ancestors and value.var in analysis.stopped
+    ]
+    if frozen:
+        # Unfreezing the one nearest the loss is the smallest change; running statistics have no open route.
+        nearest = min(
+            frozen,
+            key=lambda v: (
+                analysis.routes.cost(v) >= CutKind.NON_DIFFERENTIABLE.value,
+                -v.consumers[-1].order if v.consumers else 0,
+            ),
+        )
+        flags = [cut.value for cut in analysis.routes.cuts(nearest) if cut.kind is CutKind.FLAG]
+        fix, advice = try_clearing(analysis, flags, lambda trial: not trial.nothing_learns)
+        yield RULE.finding(
+            "No parameter gets a gradient: every one that the loss depends on is frozen",
+            detail=words.flag_phrase(nearest.var) + (f", like the other {len(frozen) - 1}" if frozen[1:] else ""),
+            help=advice,
+            source=nearest.var.source,
+            vars=[value.name for value in frozen],
+            fix=fix,
+        )

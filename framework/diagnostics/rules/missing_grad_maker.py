@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from framework.backward.graph import Node
+from framework.diagnostics import words
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.repair import try_stopping
+from framework.diagnostics.rule import Rule
+from framework.ir import GradOpMakerNotRegistered
+
+RULE = Rule(
+    "missing-grad-maker",
+    "error",
+    "The backward pass has to go through an op for which no gradient was ever written.",
+    example="""
+        positions = range(0.0, 4.0, 1.0)
+        w = parameter(shape=[4])
+        loss = mean(sin(positions) * w)
+    """,
+    paddle="If nothing trainable comes before the op, set stop_gradient=True on its output. If something does, "
+    "that flag silently freezes it: replace the op, or wrap it in a straight-through estimator.",
+    pytorch="The error reads 'derivative for ... is not implemented'. Detach the result if nothing should learn "
+    "through it. Else use another op: torch.div(a, b, rounding_mode='floor') for //, or the math backend of "
+    "scaled_dot_product_attention for a second derivative.",
+)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    for node in reversed(analysis.reach.missing):
+        yield _finding(analysis, node)
+
+
+def _finding(analysis: Analysis, node: Node) -> Diagnostic:
+    op, name = node.op, words.short_type(node.op)
+    outputs = [value for value in node.outputs if value in analysis.ancestors and value.var not in analysis.stopped]
+    fix = try_stopping(analysis, outputs, lambda trial: node not in trial.reach.missing)
+    torch = analysis.program.dialect == "torch"
+    stopping = "Detaching its result" if torch else "Setting stop_gradient"
+    instead = f"Replace {name} with an op that has a gradient, or use {words.straight_through(outputs[0].var)}."
+    if op.forward is not None:
+        instead = (
+            f"This is a second derivative of {words.short_type(op.forward)}: use an op that has one, such as tanh."
+        )
+    if fix is None:
+        advice = instead
+    elif fix.loses:
+        advice = f"{stopping} hides the error, but silently freezes {words.listing(fix.loses)}. {instead}"
+    elif not analysis.reach.needed.isdisjoint(node.sources):
+        advice = f"{stopping} drops the part of the gradient that runs through {name}; no parameter loses all of it."
+    else:
+        advice = f"{stopping} is harmless here: nothing before {name} needs a gradient."
+    message = f"The derivative of {name} is not implemented, so backward() raises."
+    return RULE.finding(
+        message if torch else GradOpMakerNotRegistered.of(op).message,
+        op,
+        detail=str(op),
+        help=advice,
+        vars=[*dict.fromkeys([*(value.name for value in outputs), *op.input_names, *op.output_names])],
+        parameters=fix.loses if fix else [],
+        fix=fix,
+        path=[value.name for value in analysis.routes.path(outputs[0])] if fix else [],
+    )

@@ -1,0 +1,30 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.cuts import CutKind
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.rule import Rule, cut_findings
+
+RULE = Rule(
+    "non-differentiable",
+    "warning",
+    "A trainable parameter reaches the loss only through a discrete or forward-only op, or a cast to integer.",
+    example="""
+        x = data(shape=[3, 4])
+        encoder = parameter(shape=[4, 4])
+        head = parameter(shape=[4, 2])
+        choice = one_hot(argmax(x @ encoder, axis=1), depth=4)
+        loss = mean(choice @ head)
+    """,
+    paddle="Train through a soft version of the op (softmax or F.gumbel_softmax for argmax, a sigmoid for a "
+    "comparison), or use a straight-through estimator.",
+    pytorch="Use F.gumbel_softmax(hard=True) for argmax, rsample() for sample(), a sigmoid for a comparison, or "
+    "soft + (hard - soft).detach(). Keep the computation in torch rather than numpy.",
+)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    losers = analysis.losers_to(CutKind.NON_DIFFERENTIABLE)
+    return cut_findings(RULE, analysis, losers, "gets no gradient", "get no gradient")

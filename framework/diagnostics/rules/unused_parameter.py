@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from framework.backward.graph import Node, Value
+from framework.backward.reach import ancestors
+from framework.diagnostics import words
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.rule import Rule
+
+RULE = Rule(
+    "unused-parameter",
+    "warning",
+    "The loss does not depend on a trainable parameter at all.",
+    example="""
+        x = data(shape=[3, 4])
+        head = parameter(shape=[4, 2])
+        aux_head = parameter(shape=[4, 2])
+        aux = x @ aux_head
+        loss = mean(x @ head)
+    """,
+    paddle="Add the layer's output to the loss, or remove or freeze the layer.",
+    pytorch="Use the module's output in the loss, or remove or freeze the module. DistributedDataParallel "
+    "stops on such parameters unless find_unused_parameters=True.",
+)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    unused = [value for value in analysis.learners if value not in analysis.ancestors]
+    if unused and analysis.loss and analysis.loss.is_stand_in:  # an export's other outputs are not waste
+        elsewhere = ancestors(map(analysis.graph.value, analysis.program.fetches)).intersection(unused)
+        if elsewhere:
+            analysis.skip(RULE.code, f"{len(elsewhere)} parameters feed only other outputs of this export")
+            unused = [value for value in unused if value not in elsewhere]
+    for group in _by_dead_end(unused):
+        names = [value.name for value in group]
+        reader = max((node for value in group for node in _readers(value)), key=lambda node: node.order, default=None)
+        ends = [value.name for value in reader.results or reader.outputs] if reader else []
+        yield RULE.finding(
+            words.subject(names, "is", "are") + " not used by the loss",
+            reader.op if reader else None,
+            detail=f"{words.short_type(reader.op)} is the last reader, and the loss does not use the values through it"
+            if reader
+            else f"no op reads {'it' if len(names) == 1 else 'them'}",
+            help="No toggle helps. Add a loss term that uses the result, or remove or freeze the layer.",
+            source=reader.op.source if reader else group[0].var.source,
+            vars=ends,
+            parameters=names,
+        )
+
+
+def _readers(value: Value) -> list[Node]:
+    return [node for node in value.consumers if node.op.role == "forward"]
+
+
+def _by_dead_end(unused: list[Value]) -> list[list[Value]]:
+    """Parameters whose results meet are one unused branch, and so are all those that nothing reads."""
+    owner: dict[Node, int] = {}
+    leader = list(range(len(unused) + 1))
+
+    def find(group: int) -> int:
+        while leader[group] != group:
+            leader[group] = leader[leader[group]]
+            group = leader[group]
+        return group
+
+    for number, parameter in enumerate(unused):
+        pending = [parameter]
+        if not _readers(parameter):
+            leader[number] = len(unused)
+        while pending:
+            value = pending.pop()
+            for node in (node for node in _readers(value) if value in node.data):
+                if node in owner:
+                    leader[find(number)] = find(owner[node])
+                else:
+                    owner[node] = number
+                    pending += node.outputs
+    groups: dict[int, list[Value]] = {}
+    for number, parameter in enumerate(unused):
+        groups.setdefault(find(number), []).append(parameter)
+    return [*groups.values()]

@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from framework.diagnostics import words
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.depth import descents
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.rule import Rule
+
+RULE = Rule(
+    "vanishing-gradient",
+    "warning",
+    "The gradient shrinks layer by layer, until its norm is below the threshold when it reaches a parameter.",
+    example="""
+        x = data(shape=[3, 4], init="normal")
+        first = parameter(shape=[4, 4])
+        h = sigmoid(sigmoid(sigmoid(sigmoid(sigmoid(sigmoid(x @ first))))))
+        loss = mean(sigmoid(sigmoid(sigmoid(sigmoid(sigmoid(sigmoid(h)))))))
+    """,
+    paddle="Add residual connections or nn.LayerNorm, use relu or gelu for sigmoid, and initialise with KaimingNormal.",
+    pytorch="Add residual connections or nn.LayerNorm, use ReLU or GELU for Sigmoid, and call kaiming_normal_.",
+    needs_numbers=True,
+)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    if analysis.numbers is None or not analysis.numbers.finite:
+        analysis.skip(RULE.code, "the gradients are not finite")
+        return
+    threshold, found = analysis.thresholds.vanishing, descents(analysis)
+    # Judged by what arrives at the parameter's op: a small input makes a small gradient too, but that is no decay.
+    arriving = {value: found[value].parent for value in analysis.learners if value in found}
+    starved = {
+        value: descent
+        for value, descent in arriving.items()
+        if descent and descent.norm < threshold and descent.gradual_low < threshold ** (2 / 3)
+    }
+    if not starved:
+        return
+    worst = min(starved, key=lambda value: starved[value].norm)
+    path = found[worst].path()
+    crossing = next(descent for descent in reversed(path) if descent.norm < threshold)
+    names = [value.name for value in sorted(starved, key=lambda value: starved[value].norm)]
+    yield RULE.finding(
+        words.subject(names, "gets", "get") + " almost no gradient",
+        crossing.node.op if crossing.node else None,
+        detail=f"its norm falls below {threshold:g} here, {crossing.depth} ops from the loss, and is "
+        f"{starved[worst].norm:.2g} when it reaches '{worst.name}', {found[worst].depth} ops from the loss",
+        help="No toggle helps. Add residual connections or normalisation, or use an activation that does not saturate.",
+        vars=[crossing.value.name],
+        parameters=names,
+        path=[descent.value.name for descent in path],
+    )

@@ -1,0 +1,27 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.cuts import CutKind
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.rule import Rule, cut_findings
+
+RULE = Rule(
+    "zero-gradient",
+    "warning",
+    "A parameter is connected to the loss, but only through an op whose derivative is zero everywhere.",
+    example="""
+        x = data(shape=[3, 4])
+        encoder = parameter(shape=[4, 4])
+        head = parameter(shape=[4, 2])
+        loss = mean(round(x @ encoder) @ head)
+    """,
+    paddle="Use a straight-through estimator: error = paddle.round(x) - x; error.stop_gradient = True; y = x + error.",
+    pytorch="Use a straight-through estimator: y = x + (x.round() - x).detach().",
+)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    always_zero = "a gradient that is always zero"
+    return cut_findings(RULE, analysis, analysis.losers_to(CutKind.ZERO), f"gets {always_zero}", f"get {always_zero}")

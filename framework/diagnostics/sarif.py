@@ -1,0 +1,66 @@
+"""A report as SARIF 2.1.0, for code-scanning services."""
+
+from __future__ import annotations
+
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import quote
+
+from framework.diagnostics import words
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.report import Report
+from framework.diagnostics.rule import rules
+from framework.diagnostics.text import fix_options
+
+
+def to_sarif(report: Report, file: str) -> dict[str, Any]:
+    """`file` is the program's, where a finding is placed when it has no source line."""
+    driver = {
+        "name": "stopgrad",
+        "rules": [
+            {
+                "id": rule.code,
+                "shortDescription": {"text": rule.summary},
+                "help": {"text": f"In Paddle: {rule.paddle}\nIn PyTorch: {rule.pytorch}"},
+                "defaultConfiguration": {"level": rule.severity},
+            }
+            for rule, _ in rules().values()
+        ],
+    }
+    results = [_result(each, file) for each in report.diagnostics]
+    results += [_result(each, file) | {"suppressions": [{"kind": "external"}]} for each in report.ignored]
+    skipped = [
+        {"level": "note", "message": {"text": f"Not checked: {each.check} ({each.reason})"}} for each in report.skipped
+    ]
+    invocation = {"executionSuccessful": True, "toolExecutionNotifications": skipped}
+    return {
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{"tool": {"driver": driver}, "invocations": [invocation], "results": results}],
+    }
+
+
+def _result(diagnostic: Diagnostic, file: str) -> dict[str, Any]:
+    source, fix = diagnostic.source, diagnostic.fix
+    physical: dict[str, Any] = {"artifactLocation": {"uri": _uri(source.file if source else file)}}
+    if source and source.line > 0:
+        physical["region"] = {"startLine": source.line}
+    location: dict[str, Any] = {"physicalLocation": physical}
+    if diagnostic.op:
+        location["logicalLocations"] = [{"name": diagnostic.op.type, "fullyQualifiedName": str(diagnostic.op)}]
+    repair = f"Fix: {fix_options(fix)} ({words.effect(fix.gains, fix.loses)})" if fix else ""
+    text = "\n".join(filter(None, [diagnostic.message, diagnostic.detail, repair, diagnostic.help]))
+    return {
+        "ruleId": diagnostic.code,
+        "ruleIndex": [*rules()].index(diagnostic.code),
+        "level": diagnostic.severity,
+        # SARIF reads [text](target) in a message as a link.
+        "message": {"text": text.replace("](", "]\\(")},
+        "locations": [location],
+        "properties": {"parameters": diagnostic.parameters, "vars": diagnostic.vars},
+    }
+
+
+def _uri(file: str) -> str:
+    path = PurePosixPath(file.replace("\\", "/"))
+    return ("file://" if path.is_absolute() else "") + quote(str(path), errors="replace")

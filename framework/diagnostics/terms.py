@@ -1,0 +1,86 @@
+"""The terms of a loss: what is reached from it through add, subtract, scale, sum and mean alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from framework.backward.graph import MERGE, Node, Value
+from framework.backward.reach import NONZERO, Reach, ancestors, walk
+
+if TYPE_CHECKING:
+    from framework.diagnostics.analysis import Analysis
+
+ADDING = frozenset({"elementwise_add", "elementwise_sub", "sum", "combine", "stack"})
+_SCALING = frozenset({"scale", "mean", "reduce_sum", "reduce_mean", "assign"})
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    parameters: list[str]  # those that its gradient reaches
+    value: float | None = None
+
+
+def summands(value: Value, varying: Set[Value]) -> list[Value]:
+    """The inputs that `value` is a plain sum or multiple of; none if its op does anything else."""
+    node = value.producer
+    if node is None or node.info is MERGE:
+        return []
+    if node.info.kind in ADDING or node.info.kind in _SCALING:
+        return node.sources
+    if node.info.kind in ("elementwise_mul", "elementwise_div"):  # Paddle 3 scales by multiplying with a constant
+        factors = [each for each in node.data if each in varying]
+        if len(factors) == 1 and (node.info.kind == "elementwise_mul" or factors[0] is node.data[0]):
+            return factors
+    return []
+
+
+def varying_values(analysis: Analysis) -> set[Value]:
+    """Everything but the constants and the scalar inputs, such as a fed weight for one term."""
+    inputs = [v for v in analysis.graph.leaves.values() if v.var.is_parameter or not v.var.is_scalar]
+    return walk(inputs, lambda value: (out for node in value.consumers if value in node.data for out in node.outputs))
+
+
+def loss_terms(analysis: Analysis, most: int = 50) -> list[Term]:
+    """The scalar terms of the loss, each with the parameters that learn from it."""
+    if analysis.loss is None:
+        return []
+    loss, varying = analysis.loss.value, varying_values(analysis)
+
+    def parts(value: Value) -> Iterable[Value]:
+        inputs = summands(value, varying)
+        return inputs if all(_is_single(analysis, each) for each in inputs) else ()
+
+    chain = walk([loss], parts)
+    live = walk([loss], parts, analysis.stopped)
+    ends = sorted((value for value in chain if not parts(value) and value in varying), key=_order)[:most]
+    return [Term(end.name, _learners(analysis, end) if end in live else [], _value(analysis, end)) for end in ends]
+
+
+def _is_single(analysis: Analysis, value: Value) -> bool:
+    stats = analysis.numbers.values.get(value.name) if analysis.numbers else None
+    if stats is not None:
+        return all(size == 1 for size in stats.shape)
+    if value.var.shape is not None or value.var.kind == "list":
+        return value.var.is_scalar or value.var.kind == "list"
+    return any(_reduces(each.producer) for each in ancestors([value]))  # a hand-written program declares no shapes
+
+
+def _reduces(node: Node | None) -> bool:
+    return node is not None and node.info.kind in ("mean", "reduce_mean", "reduce_sum")
+
+
+def _learners(analysis: Analysis, term: Value) -> list[str]:
+    reached = Reach(analysis.graph, [term], analysis.stopped).upstream(NONZERO)
+    return [value.name for value in analysis.graph.parameters if value in reached]
+
+
+def _value(analysis: Analysis, term: Value) -> float | None:
+    stats = analysis.numbers.values.get(term.name) if analysis.numbers else None
+    return stats.sample[0] if stats and stats.sample and _is_single(analysis, term) else None
+
+
+def _order(value: Value) -> int:
+    return value.producer.order if value.producer else -1

@@ -1,0 +1,62 @@
+"""A report as text for a terminal."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from framework.diagnostics import words
+from framework.diagnostics.diagnostic import Diagnostic, Fix
+
+if TYPE_CHECKING:
+    from framework.diagnostics.report import Report
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Names come from files: none may send control codes to the terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def fix_options(fix: Fix) -> str:
+    """The command-line options that apply a fix."""
+    option = "--stop" if fix.stop else "--unstop"
+    return " ".join(f"{option}{'=' if name.startswith('-') else ' '}{shlex.quote(name)}" for name in fix.origins)
+
+
+def diagnostic_text(diagnostic: Diagnostic) -> str:
+    lines = [f"{diagnostic.severity}[{diagnostic.code}]: {diagnostic.message}"]
+    if diagnostic.place:
+        lines.append(f"  --> {diagnostic.place}")
+    if diagnostic.source and diagnostic.source.code:
+        lines.append(f"   | {diagnostic.source.code}")
+    lines += [f"   {line}" for line in diagnostic.detail.splitlines()]
+    if fix := diagnostic.fix:
+        lines.append(f"   fix: {fix_options(fix)}   ({words.effect(fix.gains, fix.loses)})")
+    if diagnostic.help:
+        lines.append(f"   help: {diagnostic.help}")
+    return "\n".join(lines)
+
+
+def summary(report: Report) -> str:
+    counts = Counter(each.severity for each in report.findings)
+    found = ", ".join(f"{count} {severity}{'s' * (count != 1)}" for severity, count in counts.items()) or "No findings"
+    ignored = f" ({len(report.ignored)} ignored)" if report.ignored else ""
+    if report.analysis.reach.missing:
+        return f"{found}{ignored}. The backward pass cannot be built."
+    states = Counter(state.state for state in report.parameters.values())
+    reached, total = states["learns"] + states["zero"], len(report.parameters) - states["frozen"]
+    frozen = f"; {states['frozen']} frozen" if states["frozen"] else ""
+    return f"{found}{ignored}. {reached} of {total} trainable parameters get a gradient{frozen}."
+
+
+def report_text(report: Report) -> str:
+    by_reason: dict[str, list[str]] = {}
+    for each in report.skipped:
+        by_reason.setdefault(each.reason, []).append(each.check)
+    footer = [f"note: {note}" for note in report.notes]
+    footer += [f"not checked: {', '.join(checks)} ({reason})" for reason, checks in by_reason.items()]
+    return printable("\n\n".join([*map(diagnostic_text, report.diagnostics), "\n".join([*footer, summary(report)])]))
