@@ -1,10 +1,18 @@
 """Other names of the neural-network ops, and where Paddle's releases differ on them."""
 
+from typing import Any
+
 from framework.ops.aliases import Alias
 
 
 def _in_place(kernel: str, *state: str) -> Alias:
     return Alias(kernel, writes_back={f"{slot}_out": slot for slot in state})
+
+
+def _in_paddle(kernel: str, pir_name: str = "", **attrs: Any) -> dict[str, Alias]:
+    """What Paddle's files get, and our own programs do not."""
+    types = f"paddle1:{kernel}", f"paddle2:{kernel}", f"pd_op.{pir_name or kernel}"
+    return dict.fromkeys(types, Alias(kernel, attrs=attrs))
 
 
 _ADAM_STATE = "param", "moment1", "moment2", "beta1_pow", "beta2_pow"
@@ -19,6 +27,15 @@ ALIASES = {
         f"{method}_interp": Alias(f"{method}_interp_v2", attrs={"scale_sets_step": False})
         for method in ("nearest", "linear", "bilinear", "bicubic", "trilinear")
     },
+    **_in_paddle("softmax", logit_range=64.0),
+    **_in_paddle("log_softmax", logit_range=64.0),
+    **_in_paddle("softmax_with_cross_entropy", "cross_entropy_with_softmax", logit_range=64.0),
+    **_in_paddle("spectral_norm", exact_gradient=False),
+    "pd_op.embedding": Alias("lookup_table_v2", {"sparse": None}),
+    "pd_op.lp_pool2d": Alias("lp_pool2d", {"kernel_size": "ksize"}),
+    "pd_op.nms": Alias("nms", {"threshold": "iou_threshold"}),
+    "multiclass_nms": Alias("multiclass_nms3", attrs={"empty_is_minus_one": True}),
+    "multiclass_nms2": Alias("multiclass_nms3"),
     "pd_op.rnn": Alias("rnn", {"dropout_state_in": None}),
     "sync_batch_norm": Alias("batch_norm"),
     "paddle1:pool2d": Alias("pool2d", attrs=_ONE_DIVISOR),

@@ -74,16 +74,18 @@ def softmax_with_cross_entropy(
     axis: int = -1,
     ignore_index: int = -100,
     use_softmax: bool = True,
+    logit_range: float = 0.0,
 ) -> Tensors:
     axis = axis_of(axis, logits.dim())
     if not use_softmax:
         return _log_loss(logits, label, axis, soft_label, ignore_index), logits
     logs = logits.log_softmax(axis)
+    floor = logs.amax(axis, keepdim=True) - logit_range if logit_range else -_HUGE
     if soft_label:
         same_shape(Logits=logits, Label=label)
-        loss = -(label * logs.clamp(min=-_HUGE)).sum(axis, keepdim=True)
+        loss = -(label * logs.clamp(min=floor)).sum(axis, keepdim=True)
     else:
-        loss = -_picked(logs, label, axis, ignore_index, 0.0)
+        loss = -_picked(logs, label, axis, ignore_index, 0.0).clamp(min=floor)
     return loss, logs.exp() if logs.requires_grad else logs.exp_()
 
 
@@ -183,7 +185,8 @@ def sigmoid_cross_entropy_with_logits(
 ) -> Tensor:
     same_shape(X=x, Label=label)
     ignored = label == ignore_index
-    loss = F.binary_cross_entropy_with_logits(x, label.to(x.dtype), pos_weight=pos_weight, reduction="none")
+    weight = 1 if pos_weight is None else pos_weight  # Paddle's layer has already folded Label into it
+    loss = -(1 - label) * F.logsigmoid(-x) - (weight - 1 + label) * F.logsigmoid(x)
     loss = loss.masked_fill(ignored, 0)
     return loss / (~ignored).sum().clamp(min=1) if normalize else loss
 

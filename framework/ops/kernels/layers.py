@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from framework.ops.checks import axis_of, divides, has_rank, ids_within, require, same_size, supported
@@ -18,8 +19,10 @@ from framework.ops.windows import channels_first, in_layout
     rule={"X": "{Out} × ({dOut} − Σ({dOut} × {Out}))"},
     examples=[example(floats(2, 3)), example(floats(2, 3, 2), axis=1)],
 )
-def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return x.softmax(axis_of(axis, x.dim()))
+def softmax(x: Tensor, *, axis: int = -1, logit_range: float = 0.0) -> Tensor:
+    """With `logit_range`, no logit counts as further than that below the largest. Paddle's own is 64."""
+    out = x.softmax(axis_of(axis, x.dim()))
+    return out.clamp(min=out.amax(axis, keepdim=True) * math.exp(-logit_range)) if logit_range else out
 
 
 @softmax.grad("Out")
@@ -28,8 +31,9 @@ def softmax_grad(out: Tensor, dout: Tensor, *, axis: int) -> Tensor:
 
 
 @op("log_softmax", "X -> Out", rule={"X": "{dOut} − exp({Out}) × Σ {dOut}"}, examples=[example(floats(2, 3), axis=0)])
-def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return x.log_softmax(axis_of(axis, x.dim()))
+def log_softmax(x: Tensor, *, axis: int = -1, logit_range: float = 0.0) -> Tensor:
+    out = x.log_softmax(axis_of(axis, x.dim()))
+    return out.clamp(min=out.amax(axis, keepdim=True) - logit_range) if logit_range else out
 
 
 @log_softmax.grad("Out")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from framework.ops.checks import has_rank, require, same_shape, supported
-from framework.ops.examples import example, floats
+from framework.ops.examples import example, floats, positive
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
 from framework.ops.windows import (
@@ -193,6 +193,38 @@ pool3d = op(
 )(pool)
 pool2d.grad("X")(pool_grad)
 pool3d.grad("X")(pool_grad)
+
+
+@op(
+    "lp_pool2d", "X -> Out", examples=[example(positive(1, 1, 4, 5), ksize=2, strides=2, ceil_mode=True, norm_type=3.0)]
+)
+def lp_pool2d(
+    x: Tensor,
+    *,
+    ksize: Sequence[int] | int,
+    norm_type: float = 2.0,
+    strides: Sequence[int] | int = 1,
+    paddings: Sequence[int] | int = 0,
+    padding_algorithm: str = "EXPLICIT",
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    pooling_type: str = "lp",
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    data_format: str = "NCHW",
+) -> Tensor:
+    supported("pooling_type", pooling_type, ("lp",))
+    supported("adaptive", adaptive, (False,))
+    has_rank(4, X=x)
+    require(0 < abs(norm_type) < math.inf, f"norm_type must be finite and not 0. But received {norm_type}.")
+    x = channels_first(x, data_format)
+    at = _windows(
+        x, *((x.shape[2:], 1, 0) if global_pooling else (ksize, strides, paddings)), padding_algorithm, ceil_mode
+    )
+    sums = torch.ops.aten.avg_pool2d(
+        padded(x.pow(norm_type), at.outer), at.window, at.strides, at.inner, False, True, 1
+    )
+    return in_layout(sums.pow(1 / norm_type), data_format)
 
 
 def max_pool_with_index(

@@ -6,6 +6,7 @@ from typing import Any
 
 from framework.ir import UnimplementedError
 from framework.ops.checks import has_rank, ids_within, require, same_size, supported
+from framework.ops.definition import GradState
 from framework.ops.examples import example, floats
 from framework.ops.lazy import F, Tensor, torch
 from framework.ops.registry import op
@@ -144,6 +145,28 @@ def rnn_grad(
     given = [dout, *(dstates or ()), *[None] * len(states)]
     dout, *dstates = (torch.zeros_like(v) if g is None else g for v, g in zip([out, *states], given, strict=False))
     return pull_back((dout, dstates))
+
+
+@op(
+    "coalesce_tensor",
+    "Input* -> Output* FusedOutput",
+    gradient=GradState.NON_DIFFERENTIABLE,
+    ignores="dtype persist_output check_name align_size user_defined_size_of_dtype concated_shapes concated_ranks",
+    examples=[example((floats(2, 3), floats(2)), counts={"Output": 2})],
+)
+def coalesce_tensor(
+    tensors: Tensors,
+    *,
+    copy_data: bool = True,
+    set_constant: bool = False,
+    constant: float = 0.0,
+    use_align: bool = False,
+) -> tuple[Tensors, Tensor]:
+    """Paddle's recurrent layers pack their weights into one buffer with this."""
+    supported("use_align", use_align, (False,))
+    if set_constant and not copy_data:
+        tensors = [torch.full_like(tensor, constant) for tensor in tensors]
+    return tensors, torch.cat([tensor.flatten() for tensor in tensors])
 
 
 @op(
