@@ -58,12 +58,12 @@ def read_tensors(content: bytes) -> list[np.ndarray]:
     return tensors
 
 
-def read_npz(content: bytes) -> dict[str, np.ndarray]:
+def read_npz(content: bytes, budget: archives.Budget) -> dict[str, np.ndarray]:
     """Unlike `numpy.load`, this allocates no more than the limits allow, whatever a header claims."""
     from numpy.lib import format as npy
 
     arrays = {}
-    for member in archives.zip_members(content, archives.Budget(len(content))):
+    for member in archives.zip_members(content, budget):
         name, data = member.name.removesuffix(".npy"), member.read(member.size)
         stream = io.BytesIO(data)
         read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0

@@ -45,12 +45,12 @@ def _programdesc(program: Program, content: bytes, deliberate: bool) -> bytes:
     for block, block_desc in zip(program.blocks, desc.blocks, strict=False):
         for var_desc in block_desc.vars:
             var = block.vars.get(var_desc.name)
-            if var is None:
+            if var is None or (var_desc.stop_gradient == var.stop_gradient and not flagless):
                 continue
-            if flagless or var_desc.stop_gradient != var.stop_gradient:
-                var_desc.stop_gradient = var.stop_gradient
-            if flagless and var.is_parameter:
-                var_desc.is_parameter = True
+            var_desc.stop_gradient = var.stop_gradient
+            # Paddle makes whatever is marked is_parameter trainable as it loads it, so a frozen one loses the mark.
+            if var_desc.is_parameter or var_desc.is_frozen_parameter or (flagless and var.is_parameter):
+                var_desc.is_parameter, var_desc.is_frozen_parameter = not var.stop_gradient, var.stop_gradient
     if deliberate:
         desc.flags_are_deliberate = True
     return desc.SerializeToString()

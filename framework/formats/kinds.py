@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import struct
 import zipfile
 from enum import Enum
 
@@ -127,7 +128,7 @@ def _zip_kind(file: File) -> Kind:
         return Kind.TORCH
     try:
         names = zipfile.ZipFile(io.BytesIO(file.content)).namelist()
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+    except (zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError, struct.error):
         return Kind.NPZ if b".npy" in file.head[:300] else Kind.ARCHIVE  # its reader says that it is damaged
     if saved.MANIFEST in names:
         return Kind.SAVED

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 
-# A log that prints the program, or an example beside it, does not compete with the program's own file.
-_PRECEDENCE = ((Kind.PIR, Kind.PROGRAMDESC, Kind.SAVED), (Kind.PRINTED,), (Kind.TEXT,))
+_PROGRAM_FILES = (Kind.PIR, Kind.PROGRAMDESC, Kind.SAVED)
+_PROGRAM_TEXTS = (Kind.PIR, Kind.PRINTED, Kind.TEXT)
 _DEEPEST_ARCHIVE = 4
 _LARGEST_STRAY_TEXT = 1 << 26
 
@@ -39,14 +39,15 @@ def load(path: StrPath, params: StrPath | None = None) -> Program:
     file, kind = _the_program(str(path), files)
     program, stored = _read(file, kind)
     weights = Weights(program, stored or Stored())
-    if params is not None:
+    others = [other for other in files if other is not file]
+    if not others and file.name == path.name and kind is not Kind.SAVED:
+        others = _siblings(path, file, weights)
+    if params is None:
+        weights.add_found(file, others)
+    else:
+        with suppress(FormatError):  # the weights beside the program may be the very reason for giving others
+            weights.add_found(file, others)
         weights.add_given(str(params), _unpacked(_at(Path(params))))
-    elif len(files) == 1 and file.name == path.name and kind is not Kind.SAVED:
-        weights.add_found(file, _siblings(path, file, weights))
-    if len(files) > 1:
-        given = dict(program.values) if params is not None else {}
-        weights.add_found(file, [other for other in files if other is not file])
-        program.values.update(given)
     return _settled(file, program, stored)
 
 
@@ -73,7 +74,7 @@ def read_arrays(content: bytes, name: str) -> dict[str, np.ndarray]:
     if not content.startswith(archives.ZIP_MAGIC) or binary_kind(file) in (Kind.SAVED, Kind.TORCH):
         raise FileError(name, "This is not an .npz file. Save the arrays by name: np.savez(path, x=array).")
     with reading(name, ".npz file"):
-        return arrays.read_npz(file.content)
+        return arrays.read_npz(file.content, archives.Budget(file.size))
 
 
 def _at(path: Path) -> list[File]:
@@ -112,22 +113,27 @@ def _unpacked(files: list[File]) -> list[File]:
 
 
 def _programs(files: list[File]) -> list[tuple[File, Kind]]:
-    kinds: list[tuple[File, Kind]] = []
+    """The programs among several files. A log that prints one, or an example, yields to a program's own file."""
+    found, texts = [], []
     for file in files:
-        with reading(file.name):
-            kind = binary_kind(file)
-            if kind is Kind.PROGRAMDESC and b"\x08\x00\x10" not in file.head[:9]:
-                kind = kind_by_name(file)  # among other files, a leading newline is too little to go by
-            elif kind is None and (file.size <= _LARGEST_STRAY_TEXT or b'"base_code"' in file.head):
-                kind = text_kind(file)
-        kinds += [(file, kind)] if kind else []
-    return next((found for rank in _PRECEDENCE if (found := [pair for pair in kinds if pair[1] in rank])), [])
+        kind = binary_kind(file)
+        if kind is None and b'"base_code"' in file.head:
+            kind = text_kind(file)
+        if kind is Kind.PROGRAMDESC and b"\x08\x00\x10" not in file.head[:9]:
+            kind = kind_by_name(file)  # among other files, a leading newline is too little to go by
+        if kind in _PROGRAM_FILES:
+            found.append((file, kind))
+        elif kind is None and file.size <= _LARGEST_STRAY_TEXT:
+            texts.append(file)
+    if found:
+        return found
+    kinds = [(file, text_kind(file)) for file in texts]
+    return next((same for wanted in _PROGRAM_TEXTS if (same := [pair for pair in kinds if pair[1] is wanted])), [])
 
 
 def _the_program(name: str, files: list[File]) -> tuple[File, Kind]:
     if len(files) == 1:
-        with reading(files[0].name):
-            return files[0], kind_of(files[0])
+        return files[0], kind_of(files[0])
     found = _programs(files)
     if not found:
         raise _no_program(name, files)
@@ -157,7 +163,7 @@ def _no_program(name: str, files: list[File]) -> FormatError:
 
 def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
     """The program, and for a Paddle file what it says for itself."""
-    if not any(kind in rank for rank in _PRECEDENCE):
+    if kind not in (*_PROGRAM_FILES, *_PROGRAM_TEXTS):
         raise FileError(file.name, kind.value)
     name = file.path.name
     if kind is Kind.TEXT:

@@ -125,7 +125,6 @@ class Reader:
             out.stop_gradient, op.outputs["out"] = value.stop_gradient, [out.name]
         if op_type in ("pd_op.fetch", "builtin.shadow_output"):
             self.fetches += [(int(attrs.get("col", len(self.fetches))), name) for name in op.output_names]
-            self.stored.export = self.stored.export or str(name).startswith("fetch_name_")
 
     def define(self, block: Block, value: int, type_node: Node, name: Any, stem: str) -> Variable | None:
         value_type = pir_values.value_type(type_node)
@@ -168,6 +167,8 @@ class Reader:
             var.stop_gradient = not all(pop("trainable", ())) or var.stop_gradient
         elif op.type == "pd_op.data":
             var.persistable = any(persists)
+        elif op.type == "pd_op.fetch" and (any(persists) or var.name.startswith("fetch_name_")):
+            self.stored.export = True  # as save_inference_model writes its fetches
 
 
 def op_nodes(document: Node) -> Iterator[Node]:

@@ -13,6 +13,7 @@ START = re.compile(r"\bblocks\s{0,9}\{[^{}]{0,200}?\bidx: ?0\b")
 
 _LINE = re.compile(r'(\w+):? ?\{|\}|(\w+): ?("(?:[^"\\]|\\.)*+"|[-+\w.]+)')
 _TOKEN = re.compile(rf"(?<!\w)(?:{_LINE.pattern})|\}}")
+_MANGLED = re.compile(r'(?:dims|ints|longs|floats|bools|[ifbl]|data_type|block_idx): |(?:s|arguments|parameter): "')
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TOP_LEVEL = ("blocks", "version", "op_version_map", "op_compatible_map")
 # Paddle 3 renamed these; the numbers in binary files stayed.
@@ -54,6 +55,8 @@ def _fields(text: str, indent: int) -> Iterator[re.Match[str]]:
         for part in ("}", line[1:]) if line.startswith("}") else (line,):
             if match := _LINE.fullmatch(part):
                 yield match
+            elif _MANGLED.match(part):  # skipping it like a log line would change the program
+                raise FormatError(f"This printed program is damaged at {part[:60]!r}. Paste it again, unchanged.")
 
 
 def _clean(text: str, indent: int) -> str:

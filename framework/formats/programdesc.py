@@ -74,7 +74,8 @@ class _Reader:
         for var in desc.vars:
             name = _name(var.name)
             kind, dtype, shape = self.var_type(var.type)
-            stop, parameter = var.stop_gradient, var.is_parameter
+            stop = var.stop_gradient
+            parameter = var.is_parameter or (stop and var.is_frozen_parameter)
             block.vars[name] = Variable(block, name, dtype, shape, stop, var.persistable, parameter, kind)
             stored.flags = stored.flags or var.HasField("stop_gradient")
             stored.parameters = stored.parameters or parameter

@@ -5,17 +5,17 @@ from __future__ import annotations
 from functools import cache
 from types import SimpleNamespace
 
-# "name number type", where * marks a repeated field.
+# "name number type", where * marks a repeated field. The fields numbered 9731 are ours: see `export.py`.
 _MESSAGES = {
     "Program": "blocks 1 *Block, op_compatible_map 3 Opaque, version 4 Version, op_version_map 5 OpVersions,"
-    "flags_are_deliberate 9731 bool",  # ours, and unknown to Paddle: see `export.py`
+    "flags_are_deliberate 9731 bool",
     "Opaque": "",
     "OpVersions": "pair 1 *OpVersion",
     "OpVersion": "op_name 1 string, op_version 2 Version",
     "Version": "version 1 int64",
     "Block": "idx 1 int32, parent_idx 2 int32, vars 3 *Var, ops 4 *Op, forward_block_idx 5 int32",
     "Var": "name 1 string, type 2 VarType, persistable 3 bool, need_check_feed 4 bool, is_parameter 5 bool,"
-    "stop_gradient 6 bool",
+    "stop_gradient 6 bool, is_frozen_parameter 9731 bool",
     "VarType": "type 1 TypeCode, selected_rows 2 Tensor, lod_tensor 3 Dense, tensor_array 4 Dense",
     "Dense": "tensor 1 Tensor, lod_level 2 int32",
     "Tensor": "data_type 1 TypeCode, dims 2 *int64",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from framework.formats import arrays, pickles
+from framework.formats import archives, arrays, pickles
 from framework.formats.errors import FileError, reading
 from framework.formats.files import File
 from framework.formats.kinds import Kind, binary_kind, kind_by_name, kind_of
@@ -23,6 +23,7 @@ class Weights:
         self.program, self.stored = program, stored
         self.persistable = {var.name: var for var in program.list_vars() if var.persistable and var.kind == "tensor"}
         self.structured_names: dict[str, str] = {}
+        self.budget = archives.Budget(0)
 
     def add_found(self, program_file: File, files: list[File]) -> None:
         """Of the files that came with a program, take those that belong to it."""
@@ -69,7 +70,8 @@ class Weights:
             if _is_info(file):
                 return self._add_info(pickles.unpickle(file.content))
             if kind is Kind.NPZ:
-                return self._add_named(arrays.read_npz(file.content), self._feeds())
+                self.budget.packed += file.size
+                return self._add_named(arrays.read_npz(file.content, self.budget), self._feeds())
             if kind is Kind.PICKLE:
                 named = pickles.read_weights(file.content)
                 if file.path.suffix == ".pdopt":
