@@ -134,7 +134,7 @@ class Reader:
         if value in self.values:
             raise FormatError(f"Value {value} is defined twice. The file is damaged; save the program again.")
         if not (name and isinstance(name, str)):
-            name = f"{stem}_{abs(value)}"
+            name = f"{stem}_{abs(int(value))}"
             name = f"{name}_" if name in self.given else name
         # Several parameter ops may load the same weight.
         var = block.find_var(name) if stem == "parameter" else None

@@ -13,7 +13,7 @@ _ELEMENTS = {
     "t_index": "int64", "t_f16": "float16", "t_bf16": "bfloat16", "t_f32": "float32", "t_f64": "float64",
     "t_c64": "complex64", "t_c128": "complex128", "t_f8e4m3fn": "float8_e4m3fn", "t_f8e5m2": "float8_e5m2",
 }  # fmt: skip
-_PLAIN = frozenset({"0.a_bool", "0.a_str", "0.a_i32", "0.a_i64", "0.a_f32", "0.a_f64"})
+_PLAIN = {"0.a_bool": bool, "0.a_str": str, "0.a_i32": int, "0.a_i64": int, "0.a_f32": float, "0.a_f64": float}
 _TENSORS = ("t_dtensor", "t_selected_rows", "t_sparse_coo_tensor", "t_sparse_csr_tensor")
 
 ValueType = tuple[VariableKind, str | None, tuple[int, ...] | None]
@@ -43,11 +43,18 @@ def value_type(node: dict[str, Any]) -> ValueType | None:
 
 
 def attribute(node: dict[str, Any]) -> Any:
-    if node["#"] in _PLAIN and "D" in node:
-        return node["D"]
+    data, plain = node.get("D"), _PLAIN.get(node["#"])
+    if type(data) is plain:
+        return data
     if "VD" in node:  # JSON has no NaN or infinity
         return float(node["VD"])
-    tag, data = node["#"].rpartition(".")[2], node.get("D")
+    if plain and data is not None:
+        return _respelled(plain, data)
+    tag = node["#"].rpartition(".")[2]
+    if tag == "a_intarray":
+        return [_respelled(int, item) for item in node["D"]]
+    if tag == "a_place":
+        return [int(node["D"][0]), int(node["D"][1]), *node["D"][2:]]
     if tag == "a_array":
         return [attribute(item) for item in node["D"]]
     if tag == "a_dtype":
@@ -60,6 +67,13 @@ def attribute(node: dict[str, Any]) -> Any:
     if tag == "a_type":
         return _element(node["D"])
     return data
+
+
+def _respelled(kind: type, data: Any) -> Any:
+    """Tools that rewrite JSON turn 1.0 into 1, or 1 into 1.0."""
+    if kind(data) != data:
+        raise ValueError(f"{data!r} is no {kind.__name__}")
+    return kind(data)
 
 
 def _element(node: dict[str, Any]) -> str | None:

@@ -109,6 +109,14 @@ def test_layout_key_order_and_log_lines_change_nothing():
     assert str(program) == str(load(DATA / EXPORT))
 
 
+@pytest.mark.parametrize("spelling", [{"parse_int": float}, {"parse_float": lambda text: int(float(text))}])
+def test_whole_numbers_may_gain_or_lose_their_point(spelling):
+    want = load(DATA / "paddle3_while.json")
+    got = load_files(as_upload(json.loads(content("paddle3_while.json"), **spelling)))
+    assert str(got) == str(want)
+    assert repr([op.attrs for op in got.all_ops()]) == repr([op.attrs for op in want.all_ops()])
+
+
 @pytest.mark.parametrize("value", [13, 11, 999], ids=["later", "inside a branch", "nowhere"])
 def test_a_value_must_be_defined_before_it_is_read(value):
     document, ops = pir_of("paddle3_cond.json")
