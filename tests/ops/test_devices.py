@@ -14,6 +14,7 @@ from tests.ops.example_programs import call, drawn, examples, flat, mapped, on_e
 READS_VALUES = {
     "bincount", "linspace", "logspace", "masked_select", "range", "repeat_interleave", "select_input", "unique",
     "unique_consecutive", "where_index",
+    "distribute_fpn_proposals", "generate_proposals_v2", "matrix_nms", "multiclass_nms3", "nms",
 }  # fmt: skip
 
 
