@@ -31,6 +31,12 @@ ALIASES = {
     **_in_paddle("log_softmax", logit_range=64.0),
     **_in_paddle("softmax_with_cross_entropy", "cross_entropy_with_softmax", logit_range=64.0),
     **_in_paddle("spectral_norm", exact_gradient=False),
+    **_in_paddle("gumbel_softmax", exact_gradient=False),
+    "paddle2:sigmoid_cross_entropy_with_logits": Alias(
+        "sigmoid_cross_entropy_with_logits", attrs={"early_pos_weight": True}
+    ),
+    "pd_op.grid_sample": Alias("grid_sampler", attrs={"ties_to_even": True}),
+    "pd_op.coalesce_tensor": Alias("coalesce_tensor", {"size_of_dtype": None}),
     "pd_op.embedding": Alias("lookup_table_v2", {"sparse": None}),
     "pd_op.lp_pool2d": Alias("lp_pool2d", {"kernel_size": "ksize"}),
     "pd_op.nms": Alias("nms", {"threshold": "iou_threshold"}),

@@ -43,7 +43,7 @@ def clipped(boxes: Tensor, limit: Tensor) -> Tensor:
     return torch.minimum(boxes, torch.cat([limit, limit], -1)).clamp(min=0)
 
 
-def _cells(x: Tensor) -> Tensor:
+def cells_of(x: Tensor) -> Tensor:
     """[height, width, 2]: the column and row of each cell of a feature map."""
     rows, columns = (torch.arange(n, dtype=x.dtype, device=x.device) for n in x.shape[-2:])
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
@@ -87,7 +87,7 @@ def yolo_box(
         confidence = confidence.pow(1 - iou_aware_factor) * x[:, :count, ..., None].sigmoid().pow(iou_aware_factor)
     image = image_size.flip(1).to(x.dtype).reshape(-1, 1, 1, 1, 2)
     cell = image / x.new_tensor([x.shape[3], x.shape[2]])
-    centre = (_cells(x) + (raw[..., :2].sigmoid() - 0.5) * scale_x_y + 0.5) * cell
+    centre = (cells_of(x) + (raw[..., :2].sigmoid() - 0.5) * scale_x_y + 0.5) * cell
     half = raw[..., 2:4].exp() * x.new_tensor(anchors).reshape(count, 1, 1, 2) * cell / (2 * downsample_ratio)
     low, high = centre - half, centre + half
     boxes = torch.cat([low.clamp(min=0), torch.minimum(high, image - 1)] if clip_bbox else [low, high], -1)
@@ -131,7 +131,7 @@ def prior_box(
         sizes += shapes
     height, width = image.shape[2:]
     step = [step_w, step_h] if step_w and step_h else [width / x.shape[3], height / x.shape[2]]
-    centre, half = ((_cells(x) + offset) * x.new_tensor(step))[:, :, None], x.new_tensor(sizes) / 2
+    centre, half = ((cells_of(x) + offset) * x.new_tensor(step))[:, :, None], x.new_tensor(sizes) / 2
     boxes = torch.cat([centre - half, centre + half], -1) / x.new_tensor([width, height] * 2)
     return boxes.clamp(0, 1) if clip else boxes, _variances(boxes, variances)
 
@@ -157,7 +157,7 @@ def anchor_generator(
         width = int(math.sqrt(stride[0] * stride[1] / ratio) + 0.5)
         sizes += [[size / stride[0] * width, size / stride[1] * int(width * ratio + 0.5)] for size in anchor_sizes]
     step = x.new_tensor(stride)
-    centre, half = (_cells(x) * step + offset * (step - 1))[:, :, None], (x.new_tensor(sizes) - 1) / 2
+    centre, half = (cells_of(x) * step + offset * (step - 1))[:, :, None], (x.new_tensor(sizes) - 1) / 2
     boxes = torch.cat([centre - half, centre + half], -1)
     return boxes, _variances(boxes, variances)
 

@@ -7,14 +7,14 @@ from typing import Any
 from framework.ops.checks import axis_of, has_rank, ids_within, require, same_shape, same_size, supported
 from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, ints
-from framework.ops.lazy import F, Tensor, torch
+from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
 
 Tensors = tuple[Any, ...]
 _HUGE = 1e20  # what Paddle's cross entropies give in place of infinity
 
 
-def _chances(*shape: int) -> Any:
+def chances(*shape: int) -> Any:
     return floats(*shape, low=0.1, high=0.9)
 
 
@@ -37,11 +37,11 @@ def _picked(scores: Tensor, label: Tensor, axis: int, ignore_index: int, otherwi
     return scores.gather(axis, index).masked_fill(ignored, otherwise)
 
 
-def _log_loss(chances: Tensor, label: Tensor, axis: int, soft_label: bool, ignore_index: int) -> Tensor:
+def _log_loss(x: Tensor, label: Tensor, axis: int, soft_label: bool, ignore_index: int) -> Tensor:
     if soft_label:
-        same_shape(X=chances, Label=label)
-        return -(label * _finite_log(chances)).sum(axis, keepdim=True)
-    return -_finite_log(_picked(chances, label, axis, ignore_index, 1.0))
+        same_shape(X=x, Label=label)
+        return -(label * _finite_log(x)).sum(axis, keepdim=True)
+    return -_finite_log(_picked(x, label, axis, ignore_index, 1.0))
 
 
 def _finite_log(x: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ def _finite_log(x: Tensor) -> Tensor:
         example(floats(3, 4), [[1], [2], [0]], ignore_index=2),
         example(floats(2, 3, 2), ints(2, 1, 2, high=3), axis=1),
         example(floats(2, 2), [[0.25, 0.75], [0.5, 0.5]], soft_label=True),
-        example(_chances(3, 4), ints(3, 1, high=4), use_softmax=False),
+        example(chances(3, 4), ints(3, 1, high=4), use_softmax=False),
     ],
 )
 def softmax_with_cross_entropy(
@@ -124,7 +124,7 @@ def softmax_with_cross_entropy_grad(
     "X Label -> Y",
     no_grad="Label",
     rule={"X": "−{dY} × one_hot({Label}) / {X}"},
-    examples=[example(_chances(3, 4), ints(3, 1, high=4)), example(_chances(3, 4), _chances(3, 4), soft_label=True)],
+    examples=[example(chances(3, 4), ints(3, 1, high=4)), example(chances(3, 4), chances(3, 4), soft_label=True)],
 )
 def cross_entropy(x: Tensor, label: Tensor, *, soft_label: bool = False, ignore_index: int = -100) -> Tensor:
     """X holds probabilities."""
@@ -136,7 +136,7 @@ def cross_entropy(x: Tensor, label: Tensor, *, soft_label: bool = False, ignore_
     "cross_entropy2",
     "X Label -> Y XShape? MatchX?",
     no_grad="Label XShape MatchX",
-    examples=[example(_chances(3, 4), [[1], [2], [0]], ignore_index=2)],
+    examples=[example(chances(3, 4), [[1], [2], [0]], ignore_index=2)],
 )
 def cross_entropy2(x: Tensor, label: Tensor, *, ignore_index: int = -100) -> Tensors:
     matched = _picked(x, label, axis_of(-1, x.dim()), ignore_index, 1.0).reshape(label.shape)
@@ -148,7 +148,7 @@ def cross_entropy2(x: Tensor, label: Tensor, *, ignore_index: int = -100) -> Ten
     "X Label Weight? -> Out Total_weight?",
     no_grad="Label Weight Total_weight",
     examples=[
-        example(floats(3, 4), ints(3, high=4), _chances(4)),
+        example(floats(3, 4), ints(3, high=4), chances(4)),
         example(floats(2, 3, 2, 2), ints(2, 2, 2, high=3), None, reduction="none"),
     ],
 )
@@ -167,53 +167,6 @@ def nll_loss(
     if reduction == "none":
         return losses, total
     return losses.sum() / total.masked_fill(total == 0, 1) if reduction == "mean" else losses.sum(), total
-
-
-@op(
-    "sigmoid_cross_entropy_with_logits",
-    "X Label pos_weight? -> Out",
-    no_grad="Label pos_weight",
-    spelled="bce_with_logits",
-    rule={"X": "{dOut} × (sigmoid({X}) − {Label})"},
-    examples=[
-        example(floats(2, 3), _chances(2, 3), None),
-        example(floats(3), [1.0, -1.0, 0.0], _chances(3), ignore_index=-1, normalize=True),
-    ],
-)
-def sigmoid_cross_entropy_with_logits(
-    x: Tensor, label: Tensor, pos_weight: Tensor | None, *, normalize: bool = False, ignore_index: int = -100
-) -> Tensor:
-    same_shape(X=x, Label=label)
-    ignored = label == ignore_index
-    weight = 1 if pos_weight is None else pos_weight  # Paddle's layer has already folded Label into it
-    loss = -(1 - label) * F.logsigmoid(-x) - (weight - 1 + label) * F.logsigmoid(x)
-    loss = loss.masked_fill(ignored, 0)
-    return loss / (~ignored).sum().clamp(min=1) if normalize else loss
-
-
-@op(
-    "bce_loss",
-    "X Label -> Out",
-    no_grad="Label",
-    rule={"X": "{dOut} × ({X} − {Label}) / ({X} × (1 − {X}))"},
-    examples=[example(_chances(2, 3), _chances(2, 3))],
-)
-def bce_loss(x: Tensor, label: Tensor) -> Tensor:
-    same_shape(X=x, Label=label)
-    if x.device.type == "cpu":
-        require(not ((x < 0) | (x > 1)).any(), "X must hold probabilities, in [0, 1]. But received a value outside.")
-    return (label - 1) * (-x).log1p().clamp(min=-100) - label * x.log().clamp(min=-100)
-
-
-@bce_loss.grad("X Label")
-def bce_loss_grad(x: Tensor, label: Tensor, dout: Tensor) -> Tensor:
-    return dout * (x - label) / (x * (1 - x)).clamp(min=1e-12)
-
-
-@op("log_loss", "Predicted Labels -> Loss", no_grad="Labels", examples=[example(_chances(3, 1), _chances(3, 1))])
-def log_loss(predicted: Tensor, labels: Tensor, *, epsilon: float = 1e-4) -> Tensor:
-    same_shape(Predicted=predicted, Labels=labels)
-    return -labels * (predicted + epsilon).log() - (1 - labels) * (1 - predicted + epsilon).log()
 
 
 @op(
@@ -236,25 +189,6 @@ def kldiv_loss(x: Tensor, target: Tensor, *, reduction: str = "mean", log_target
     if reduction == "batchmean":
         return loss.sum() / len(x)
     return loss if reduction == "none" else loss.mean() if reduction == "mean" else loss.sum()
-
-
-@op(
-    "sigmoid_focal_loss",
-    "X Label FgNum -> Out",
-    no_grad="Label FgNum",
-    examples=[example(floats(4, 3), [[1], [0], [-1], [3]], [2])],
-)
-def sigmoid_focal_loss(
-    x: Tensor, label: Tensor, foreground: Tensor, *, gamma: float = 2.0, alpha: float = 0.25
-) -> Tensor:
-    """Classes count from 1; label 0 is the background and -1 is ignored."""
-    has_rank(2, X=x)
-    same_size("The rows of X and of Label", X=len(x), Label=label.numel())
-    label = label.reshape(-1, 1)
-    hit = label == torch.arange(1, x.shape[1] + 1, device=x.device)
-    signed = torch.where(hit, x, -x)
-    loss = -(-signed).sigmoid().pow(gamma) * F.logsigmoid(signed)
-    return torch.where(hit, alpha * loss, (1 - alpha) * loss).masked_fill(label == -1, 0) / foreground.clamp(min=1)
 
 
 @op("label_smooth", "X PriorDist? -> Out", no_grad="PriorDist", examples=[example(floats(2, 3), None, epsilon=0.1)])

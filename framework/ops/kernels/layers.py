@@ -7,6 +7,7 @@ from typing import Any
 
 from framework.ops.checks import axis_of, divides, has_rank, ids_within, require, same_size, supported
 from framework.ops.examples import example, floats, ints
+from framework.ops.kernels.control import add_gradients
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
 from framework.ops.windows import channels_first, in_layout
@@ -39,6 +40,36 @@ def log_softmax(x: Tensor, *, axis: int = -1, logit_range: float = 0.0) -> Tenso
 @log_softmax.grad("Out")
 def log_softmax_grad(out: Tensor, dout: Tensor, *, axis: int) -> Tensor:
     return torch._log_softmax_backward_data(dout, out, axis, out.dtype)
+
+
+@op("gumbel_softmax", "X -> Out Soft?", examples=[example(floats(2, 3), temperature=0.5)])
+def gumbel_softmax(
+    x: Tensor,
+    *,
+    temperature: float = 1.0,
+    hard: bool = False,
+    axis: int = -1,
+    exact_gradient: bool = True,
+    generator: torch.Generator | None = None,
+) -> tuple[Tensor, Tensor]:
+    """With `hard`, Out is one-hot and has Soft's gradient.
+
+    Without `exact_gradient` the gradient is Paddle's, which leaves out the temperature and is zero when `hard`.
+    """
+    require(temperature > 0, f"temperature must be positive. But received {temperature}.")
+    noise = -x.new_empty(x.shape).exponential_(generator=generator).log()
+    soft = softmax((x + noise) / temperature, axis=axis)
+    return torch.zeros_like(soft).scatter_(axis, soft.argmax(axis, keepdim=True), 1) if hard else soft, soft
+
+
+@gumbel_softmax.grad("Out Soft")
+def gumbel_softmax_grad(
+    out: Tensor, soft: Any, dout: Any, dsoft: Any, *, temperature: float, hard: bool, axis: int, exact_gradient: bool
+) -> Tensor:
+    if not exact_gradient:
+        return softmax_grad(out, dout, axis=axis)
+    require(soft is not None or not hard, "With hard, the gradient needs the output Soft.")
+    return softmax_grad(soft if hard else out, add_gradients(dout, dsoft), axis=axis) / temperature
 
 
 @op(

@@ -56,7 +56,13 @@ def _in_pixels(position: Tensor, size: int, corners: bool, padding_mode: str) ->
     ],
 )
 def grid_sampler(
-    x: Tensor, grid: Tensor, *, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = True
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+    ties_to_even: bool = False,
 ) -> Tensor:
     supported("mode", mode, ("bilinear", "nearest"))
     supported("padding_mode", padding_mode, ("zeros", "border", "reflection"))
@@ -67,7 +73,7 @@ def grid_sampler(
     axes = zip(grid.unbind(-1)[::-1], x.shape[2:], strict=True)
     coordinates = [_in_pixels(position, size, align_corners, padding_mode) for position, size in axes]
     if mode == "nearest":
-        return _pixels(x, [(c + 0.5 * c.sign()).trunc() for c in coordinates])
+        return _pixels(x, [c.round() if ties_to_even else (c + 0.5 * c.sign()).trunc() for c in coordinates])
     return _blended(x, coordinates)
 
 
