@@ -122,6 +122,9 @@ def code_for(value: Value, stop: bool) -> str:
         return f"# {where}\n# Remove the {_comment(var.stopped_by.how) if var.stopped_by else 'detach()'} there."
     if dialect == "stopgrad" and var.name.isidentifier():
         return f"{var.name}.stop_gradient = {stop}"
+    if dialect == "stopgrad" and source and source.file in var.block.program.sources:  # the text form
+        change = "Wrap it in stop_gradient(...)" if stop else "Remove its stop_gradient"
+        return f"# {where}\n# {change}: the result of {_comment(op.type if op else var.name)} on that line."
     if dialect == "paddle3":  # its values have no names in the user's code
         return f"# {where}\nresult.stop_gradient = {stop}  # the result of that op, before it is used"
     block = f"block({var.block.idx})" if var.block.idx and dialect != "stopgrad" else "global_block()"

@@ -9,6 +9,7 @@ from framework.ir import Operator, Slots
 from framework.ops import catalog
 from framework.ops.binding import GRAD, Binding, find_binding
 from framework.ops.definition import GradState
+from framework.ops.pytorch.description import captured_binding
 from framework.ops.registry import registry
 
 # These only give a name to a value that comes from outside the program.
@@ -43,11 +44,16 @@ def describe(op: Operator) -> OpInfo:
     program = op.block.program
     if "flow" in op.attrs and op.type.endswith(GRAD):
         return _describe_flow_grad(op.type.count(GRAD))
-    info = _describe(op.type, program.dialect)
-    absent = program.without_grad_maker
-    if absent and (op.type in absent or op.type.rpartition(".")[2] in absent or info.kind in absent):
+    captured = captured_binding(op) if program.dialect == "torch" else None
+    info = _describe_captured(*captured) if captured else _describe(op.type, program.dialect)
+    if program.without_grad_maker and any(names_op(name, op, info) for name in program.without_grad_maker):
         return replace(info, gradient=GradState.MISSING, grad_inputs=None, grad_outputs=None, always_raises=True)
     return info
+
+
+def names_op(name: str, op: Operator, info: OpInfo) -> bool:
+    """Whether a user means this op by `name`: "range" is also Paddle 3's "pd_op.arange"."""
+    return name in (op.type, op.type.rpartition(".")[2], info.kind)
 
 
 def inputs_of(op: Operator, info: OpInfo) -> Slots:
@@ -105,6 +111,12 @@ def _from_binding(binding: Binding) -> OpInfo:
         theirs(definition.shape_only),
         definition.type,
     )
+
+
+@lru_cache(maxsize=4096)
+def _describe_captured(binding: Binding, kind: str, replayable: bool) -> OpInfo:
+    """Torch raises only when a gradient is really asked of an op that has no derivative."""
+    return replace(_from_binding(binding), binding=binding if replayable else None, kind=kind, always_raises=False)
 
 
 @lru_cache(maxsize=16)

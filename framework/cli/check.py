@@ -1,0 +1,70 @@
+"""`stopgrad check`: the findings, as text, JSON or SARIF."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import Any
+
+from framework import formats
+from framework.cli import inputs
+from framework.cli.output import write_file
+from framework.diagnostics import words
+from framework.diagnostics.experiments import check_gradient
+from framework.diagnostics.paths import explain_variable
+from framework.diagnostics.sarif import to_sarif
+from framework.diagnostics.terms import loss_terms
+from framework.diagnostics.text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs.add_arguments(parser)
+    add = parser.add_argument
+    add("--strict", action="store_true", help="exit 1 on a warning too")
+    add("--format", choices=["text", "json", "sarif"], default="text")
+    add("--ignore", metavar="CODE[:NAME]", action="append", default=[], help="accept a known finding")
+    add("--why", metavar="VAR", action="append", default=[], help="show its path to the loss, or what cuts it")
+    add("--terms", action="store_true", help="list the loss's terms and the parameters that each reaches")
+    add("--finite-difference", metavar="PARAM", action="append", default=[], help="check its gradient numerically")
+    add("--save", metavar="OUT", help="write the program with these flags: a .stopgrad file, or Paddle's own format")
+
+
+def run(args: argparse.Namespace) -> int:
+    given = inputs.read_inputs(args)
+    report = given.diagnose().ignoring(args.ignore)
+    analysis = report.analysis
+    answers = [explain_variable(analysis, name) for name in args.why]
+    terms = loss_terms(analysis) if args.terms else []
+    checks = [check_gradient(analysis, name, given.feed, args.device) for name in args.finite_difference]
+    if args.save:
+        _save(given, args.save)
+    if args.format == "sarif":
+        print(json.dumps(to_sarif(report, args.file), indent=1))
+    elif args.format == "json":
+        extras: dict[str, Any] = {
+            "why": [answer.to_dict() for answer in answers],
+            "terms": [asdict(term) for term in terms],
+            "finite_differences": [asdict(check) | {"agrees": check.agrees} for check in checks],
+        }
+        # JSON has no NaN or Infinity, so those become strings.
+        extras = json.loads(json.dumps({key: value for key, value in extras.items() if value}), parse_constant=str)
+        print(json.dumps(report.to_dict() | extras, indent=1))
+    else:
+        lines = [
+            f"term '{term.name}'{'' if term.value is None else f' = {term.value:.6g}'} reaches "
+            + (words.listing(term.parameters, most=8) or "no parameter")
+            for term in terms
+        ]
+        print(printable("\n\n".join(filter(None, [str(report), *map(str, [*answers, *checks]), "\n".join(lines)]))))
+    return int(report.fails(args.strict))
+
+
+def _save(given: inputs.Inputs, path: str) -> None:
+    program = given.program
+    if not path.endswith(".stopgrad"):
+        write_file(path, formats.to_paddle(program)[1])
+        return
+    program.values.update({name: value for name, value in given.feed.items() if program.global_block().has_var(name)})
+    program.loss = given.args.loss or program.loss
+    formats.save(program, path)

@@ -1,0 +1,92 @@
+"""The options that `check`, `run` and `draw` share: which program, with which values and flags."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from framework import formats
+from framework.backward.graph import Graph
+from framework.diagnostics import Report, Thresholds, words
+from framework.diagnostics.engine import diagnose_graph
+from framework.diagnostics.flags import set_flags
+from framework.ir import InvalidArgumentError, Program
+from framework.ir.allocation import many_objects
+from framework.ops.info import describe, names_op
+from framework.runtime.random_values import fill_random
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, defaults = parser.add_argument, Thresholds()
+    add("file", metavar="FILE", help="a program, folder or archive, in any format that stopgrad reads")
+    add("--loss", metavar="VAR", help="default: the marked loss, the first fetch, or the last scalar output")
+    add("--params", metavar="FILE", help="weights that are not beside the program")
+    add("--feed", metavar="X.npz", help="inputs by name; with them, numbers are checked too")
+    add("--random", action="store_true", help="use seeded random values for the weights and feeds that have none")
+    add("--stop", metavar="VAR", action="append", default=[], help="set stop_gradient")
+    add("--unstop", metavar="VAR", action="append", default=[], help="clear it, and the flags inherited from it")
+    add("--without-grad-maker", metavar="OP", action="append", default=[], help="ask what if this op had none")
+    add("--device", default="cpu", help="cpu (default), cuda or cuda:N")
+    add("--vanishing", metavar="NORM", type=_positive, default=defaults.vanishing, help="default: %(default)g")
+    add("--exploding", metavar="NORM", type=_positive, default=defaults.exploding, help="default: %(default)g")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    program: Program
+    graph: Graph
+    feed: dict[str, Any]
+    args: argparse.Namespace
+
+    def diagnose(self) -> Report:
+        args = self.args
+        thresholds = Thresholds(args.vanishing, args.exploding)
+        with ProgressLine() as progress:
+            return diagnose_graph(
+                self.graph, args.loss, self.feed, thresholds=thresholds, device=args.device, progress=progress
+            )
+
+
+@many_objects()
+def read_inputs(args: argparse.Namespace) -> Inputs:
+    program = formats.load(args.file, args.params)
+    feed = formats.load_arrays(args.feed) if args.feed else {}
+    if feed and not any(map(program.global_block().has_var, feed)):
+        raise InvalidArgumentError(f"{args.feed} holds {words.listing([*feed])}; the program has no such variable.")
+    for type in args.without_grad_maker:
+        if not any(names_op(type, op, describe(op)) for op in program.all_ops()):
+            raise InvalidArgumentError(f"--without-grad-maker: the program has no op '{type}'.")
+    program.without_grad_maker.update(args.without_grad_maker)
+    if both := [name for name in args.stop if name in args.unstop]:
+        raise InvalidArgumentError(f"{words.subject(both, 'is', 'are')} given to both --stop and --unstop.")
+    graph = Graph(program)
+    set_flags(program, args.stop, args.unstop, graph)
+    if args.random:
+        fill_random(program, feed)
+    return Inputs(program, graph, feed, args)
+
+
+class ProgressLine:
+    """Shows how far a run is, on a terminal, once it has taken a second."""
+
+    def __enter__(self) -> ProgressLine:
+        self._next, self._shown = time.monotonic() + 1, False
+        return self
+
+    def __call__(self, done: int, total: int) -> None:
+        if time.monotonic() >= self._next and sys.stderr.isatty():
+            self._next, self._shown = time.monotonic() + 0.2, True
+            print(f"\rrunning: {done:,} of {total:,}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def __exit__(self, *_: object) -> None:
+        if self._shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _positive(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError("must be above zero")
+    return float(text)
