@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from framework.backward.graph import Node
+from framework.diagnostics import words
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.rule import Rule
+
+RULE = Rule(
+    "overwritten-variable",
+    "error",
+    "An in-place op overwrites a tensor that autograd saved for the backward pass.",
+    example="""
+        out = torch.relu(conv(x))  # relu saves its result
+        out += x
+    """,
+    example_is_torch=True,
+    paddle="A static program keeps every version that a grad op needs, so this cannot happen in one.",
+    pytorch="The error reads 'modified by an inplace operation'. Write out = out + x for out += x, drop inplace=True, "
+    "or clone() the tensor before writing to it. Call optimizer.step() only after every backward() that needs the "
+    "old weights.",
+)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    if analysis.program.dialect != "torch":
+        return
+    values, reach = analysis.graph.top.current, analysis.reach
+    # One line of code is one cause, however often it runs and however many tensors it writes.
+    causes: dict[Any, tuple[Node, Node, list[str]]] = {}
+    for node in analysis.graph.nodes:
+        if node.op.role != "forward" or "loses" not in node.op.attrs or reach.intended.isdisjoint(node.results):
+            continue
+        for saved, needed_for, by in _entries(node.op.attrs["loses"]):
+            waiting = any(values.get(name) in reach.needed for name in needed_for)
+            if waiting and by in values and (writer := values[by].producer):
+                cause = causes.setdefault(str(writer.op.source or writer.op.index), (writer, node, []))
+                cause[2].extend([saved] if saved in values else [])
+    for writer, saver, names in sorted(causes.values(), key=lambda cause: cause[0].order):
+        yield _finding(writer, saver, [*dict.fromkeys(names)])
+
+
+def _entries(entries: Any) -> Iterator[tuple[str, list[str], str]]:
+    """They may come from a file, in any form."""
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and isinstance(entry.get("needed_for"), list):
+            yield str(entry.get("saved")), [*map(str, entry["needed_for"])], str(entry.get("by"))
+
+
+def _finding(writer: Node, saver: Node, names: list[str]) -> Diagnostic:
+    is_update = writer.op.type == "torch.update"
+    name = "The optimizer's step" if is_update else words.short_type(writer.op)
+    where = f" at {saver.op.source}" if saver.op.source else ""
+    advice = (
+        "Call optimizer.step() after this backward(), or run the forward pass again after it."
+        if is_update
+        else "Use the form that makes a new tensor (out = out + x, inplace=False), or clone() before writing."
+    )
+    return RULE.finding(
+        f"{name} overwrites a tensor that the backward pass needs, so backward() raises",
+        writer.op,
+        detail=f"{words.short_type(saver.op)}{where} saved {words.listing(names[:1]) or 'it'} for its gradient",
+        help=f"No toggle helps. {advice}",
+        vars=[*names, *writer.op.output_names],
+    )

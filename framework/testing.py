@@ -1,0 +1,23 @@
+"""Assertions for users' own test suites."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from framework.diagnostics import Report, diagnose
+from framework.tracing import capture
+
+__all__ = ["assert_trains"]
+
+
+def assert_trains(model: Any, step: Callable[[], Any], optimizer: Any = None, *, ignore: Iterable[str] = ()) -> Report:
+    """Fail with the report if the step has an error or a warning, and else return the report.
+
+    The arguments are those of `capture`. `ignore` accepts known findings, each as "CODE" or "CODE:NAME".
+    """
+    __tracebackhide__ = True  # pytest then shows the user's line
+    report = diagnose(capture(model, step, optimizer)).ignoring([ignore] if isinstance(ignore, str) else ignore)
+    if report.fails(strict=True):
+        raise AssertionError(f"The step does not train as it should.\n\n{report.to_text()}")
+    return report

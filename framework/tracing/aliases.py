@@ -1,0 +1,278 @@
+"""Which value each tensor holds now, given that tensors share memory and are written in place.
+
+A *family* is a tensor and its views. They share their history, so a write to one is a new version of all.
+Families can share memory too, as a tensor and its detach() do: a write then changes the other's contents,
+but not its history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from framework.ir import Source
+from framework.ops.definition import GradState
+from framework.ops.pytorch.memory import overlap
+from framework.tracing.tape import Record, Tape, Value
+
+Layout = tuple[tuple[int, ...], tuple[int, ...], int]
+
+
+@dataclass(frozen=True)
+class Cut:
+    how: str
+    source: Source | None
+
+
+@dataclass(eq=False, slots=True)
+class Write:
+    family: Family
+    layout: Layout
+    value: Value
+    counter: object  # autograd's version counter that the write raised, if any
+
+
+@dataclass(eq=False, slots=True)
+class Memory:
+    made_in_step: bool
+    writes: list[Write] = field(default_factory=list)
+    owner: Family | None = None
+    unseen_changes: int = 0  # writes whose contents no op on the tape computes
+
+
+@dataclass(eq=False, slots=True)
+class Family:
+    memory: Memory
+    layout: Layout
+    value: Value
+    counter: object  # shared with the families whose writes autograd notices
+    cut: Cut | None = None
+    applied: int = 0  # how many of the memory's writes `value` includes
+    unseen_changes: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Binding:
+    family: Family
+    layout: Layout
+    value: Value
+    whole: Value  # the family's value when `value` was taken from it
+    undecided: bool = False  # a detach that autograd may have made for itself, to attach again in the backward pass
+
+
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    """A tensor as it was when an op read or wrote it."""
+
+    value: Value
+    family: Family
+    layout: Layout
+    writes: int
+
+    def later_writes(self) -> Iterator[tuple[Record, bool]]:
+        """Each op that wrote to it afterwards, and whether autograd notices."""
+        for write in self.family.memory.writes[self.writes :]:
+            noticed = write.counter is self.family.counter
+            if write.value.producer and (noticed or overlap(write.layout, self.layout)):
+                yield write.value.producer, noticed
+
+
+def layout_of(tensor: Tensor) -> Layout:
+    if not has_memory(tensor):
+        return (), (), 0
+    return tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
+
+
+def has_memory(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested and torch._C._has_storage(tensor)
+
+
+class Aliases:
+    def __init__(self, tape: Tape) -> None:
+        self.tape = tape
+        self.bindings: Any = WeakIdKeyDictionary()
+        self._memories: Any = WeakIdKeyDictionary()
+
+    def memory(self, tensor: Tensor, made_in_step: bool = False) -> Memory:
+        if not has_memory(tensor):
+            return Memory(made_in_step)
+        storage = tensor.untyped_storage()
+        if (memory := self._memories.get(storage)) is None:
+            memory = self._memories[storage] = Memory(made_in_step)
+        return memory
+
+    def is_tracked(self, tensor: Tensor) -> bool:
+        binding = self.bindings.get(tensor)
+        if binding is not None:
+            return binding.value.tracked or binding.family.value.tracked or tensor.requires_grad
+        return tensor.requires_grad or isinstance(tensor, nn.Parameter)
+
+    def current(self, tensor: Tensor) -> Value:
+        """The result of a custom Function, as its forward left it: the history that it has now is not its own."""
+        binding = self.bindings.get(tensor)
+        if binding is None:
+            return self.tape.constant(tensor)
+        binding.undecided = False
+        return self.read(tensor)
+
+    def read(self, tensor: Tensor) -> Value:
+        binding = self.bindings.get(tensor) or self._adopt(tensor)
+        if binding.undecided:
+            self._decide(tensor, binding)
+        family = binding.family
+        self._catch_up(family)
+        if family.unseen_changes != family.memory.unseen_changes:
+            return self.bind(tensor, self._changed(tensor, binding.value), family.counter).value
+        if binding.whole is not family.value:
+            binding.value, binding.whole = self._part(family, binding.layout, tensor), family.value
+        if tensor.requires_grad and not binding.value.tracked and tensor.is_leaf:  # requires_grad_() on a constant
+            return self.bind(tensor, self._leaf(tensor), family.counter).value
+        return binding.value
+
+    def stamp(self, tensor: Tensor) -> Stamp:
+        binding = self.bindings[tensor]
+        return Stamp(binding.value, binding.family, binding.layout, len(binding.family.memory.writes))
+
+    def bind(self, tensor: Tensor, value: Value, counter: object = None, cut: Cut | None = None) -> Binding:
+        """Start a family."""
+        memory, layout = self.memory(tensor, made_in_step=True), layout_of(tensor)
+        family = Family(memory, layout, value, counter or object(), cut, len(memory.writes), memory.unseen_changes)
+        memory.owner = memory.owner or family
+        binding = self.bindings[tensor] = Binding(family, layout, value, value)
+        return binding
+
+    def bind_view(self, view: Tensor, value: Value, base: Tensor) -> None:
+        family = self.bindings[base].family
+        self.bindings[view] = Binding(family, layout_of(view), value, family.value)
+
+    def bind_detached(self, alias: Tensor, tensor: Tensor, cut: Cut) -> None:
+        """Whether this detach is a cut shows only when its result is used."""
+        known = self.bindings.get(tensor)
+        if known is not None and known.undecided:
+            binding = self.bind(alias, known.value, known.family.counter, known.family.cut)
+            binding.family.applied = known.family.applied
+        else:
+            binding = self.bind(alias, self.read(tensor), self.bindings[tensor].family.counter, cut)
+        binding.undecided = True
+
+    def rebind(self, tensor: Tensor, value: Value, cut: Cut | None = None) -> None:
+        """Give a tensor another history. Its contents and its version counter stay."""
+        known = self.bindings.get(tensor)
+        self.bind(tensor, value, known and known.family.counter, cut)
+
+    def write(self, tensor: Tensor, value: Value, recorded_by_autograd: bool) -> None:
+        binding = self.bindings[tensor]
+        family = binding.family
+        keeps_history = not recorded_by_autograd and (family.value.live or tensor.requires_grad)
+        family.value = self._overwritten(family, binding.layout, value, keeps_history)
+        family.memory.writes.append(Write(family, binding.layout, value, family.counter))
+        family.applied = len(family.memory.writes)
+        if binding.layout == family.layout or not keeps_history:
+            binding.value, binding.whole = family.value if binding.layout == family.layout else value, family.value
+
+    def forget_constants(self) -> None:
+        """After a backward pass, what has no history any more is an input of the next step."""
+        for tensor, binding in list(self.bindings.items()):
+            if not tensor.requires_grad:
+                del self.bindings[tensor]
+                binding.family.memory.owner = None
+
+    def _adopt(self, tensor: Tensor) -> Binding:
+        """A tensor that no recorded op made."""
+        memory = self.memory(tensor)
+        owner = memory.owner
+        if owner is not None and memory.made_in_step and owner.value.tracked:  # as_subclass and its like
+            self._catch_up(owner)
+            value = self._part(owner, layout_of(tensor), tensor)
+            return self.bind(tensor, value if tensor.grad_fn else self.tape.cut(value, "a new tensor"), owner.counter)
+        if tensor.grad_fn is None:
+            return self.bind(tensor, self._leaf(tensor))
+        if (base := tensor._base) is not None and base.is_leaf:  # a view of a weight, taken before the step
+            self.read(base)
+            self.bind_view(tensor, self._part(self.bindings[base].family, layout_of(tensor), tensor), base)
+            return self.bindings[tensor]
+        leaves = [self.read(leaf) for leaf in _leaves_behind(tensor)]
+        value = self.tape.fixed("torch.earlier", tensor, leaves, gradient=GradState.HAS_GRAD_MAKER, inexact=_EARLIER)
+        return self.bind(tensor, value)
+
+    def _leaf(self, tensor: Tensor) -> Value:
+        is_parameter = isinstance(tensor, nn.Parameter)
+        value = self.tape.constant(tensor, "" if is_parameter else self.tape.frames.name_of(tensor))
+        value.tensor, value.live = tensor, tensor.requires_grad
+        value.tracked = tensor.requires_grad or is_parameter
+        return value
+
+    def _changed(self, tensor: Tensor, old: Value) -> Value:
+        """The tensor after a write that was not an op, such as batch norm's to its statistics."""
+        new = self.tape.constant(tensor, "updated")
+        if not old.tracked:
+            return new
+        return self.tape.derive("torch.overwrite", old, {"self": old, "value": new}, args={"keeps_history": True})
+
+    def _decide(self, tensor: Tensor, binding: Binding) -> None:
+        family, value = binding.family, binding.value
+        if tensor.grad_fn is not None or (tensor.requires_grad and torch._C._current_autograd_node() is not None):
+            value = value.returned_as or value
+        elif family.cut is not None:
+            value = self.tape.cut(value, family.cut.how, source=family.cut.source)
+        binding.value = binding.whole = family.value = value
+        binding.undecided = False
+
+    def _catch_up(self, family: Family) -> None:
+        writes = family.memory.writes
+        for write in writes[family.applied :]:
+            if write.family is family or not overlap(write.layout, family.layout):
+                continue
+            value, source = write.value, write.value.producer and write.value.producer.source
+            if value.stop is None:
+                cut = Cut(write.family.cut.how, source) if write.family.cut else family.cut
+                value = self.tape.cut(value, cut.how if cut else "shared memory", source=cut.source if cut else source)
+            family.value = self._overwritten(family, write.layout, value, family.value.live)
+        family.applied = len(writes)
+
+    def _overwritten(self, family: Family, part: Layout, value: Value, keeps_history: bool) -> Value:
+        old = family.value
+        args: dict[str, Any] = {"keeps_history": True} if keeps_history else {}
+        if part != family.layout:
+            args |= {"layout": _plain(family.layout), "part": _plain(part)}
+        if value.dtype != old.dtype:
+            args["reinterprets"] = True
+        if not args:
+            return value
+        source = value.producer.source if value.producer else None
+        return self.tape.derive("torch.overwrite", old, {"self": old, "value": value}, args=args, source=source)
+
+    def _part(self, family: Family, layout: Layout, like: Tensor) -> Value:
+        if layout == family.layout and like.dtype == family.value.dtype:
+            return family.value
+        args: dict[str, Any] = {"layout": _plain(family.layout), "part": _plain(layout)}
+        if like.dtype != family.value.dtype:
+            args["reinterprets"] = True
+        return self.tape.derive("torch.window", like, {"self": family.value}, args=args)
+
+    def window(self, base: Tensor, view: Tensor) -> Value:
+        """What `as_strided` shows, which may be more of the memory than `base` does."""
+        return self._part(self.bindings[base].family, layout_of(view), view)
+
+
+_EARLIER = "a tensor was computed before the step began"
+
+
+def _plain(layout: Layout) -> list[Any]:
+    return [list(layout[0]), list(layout[1]), layout[2]]
+
+
+def _leaves_behind(tensor: Tensor) -> list[Tensor]:
+    seen, pending, leaves = set(), [tensor.grad_fn], []
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            leaves += [node.variable] if hasattr(node, "variable") else []
+            pending += [following for following, _ in node.next_functions]
+    return leaves

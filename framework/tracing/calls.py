@@ -1,0 +1,142 @@
+"""What torch does outside its ops: detaching, handing values to Python, switching autograd off, running backward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from framework.tracing.functions import Functions, Recomputes
+from framework.tracing.outside import UNSEEN
+from framework.tracing.recorder import Recorder
+from framework.tracing.updates import Updates
+
+_NUMBER_EXITS = {"item": ".item()", "__float__": "float()", "__int__": "int()"}
+_ARRAY_EXITS = {"numpy": ".numpy()", "__array__": ".numpy()", "tolist": ".tolist()"}
+_CONSTRUCTORS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "new": 1}  # where their data is
+
+
+class Calls(TorchFunctionMode):
+    """`before_backward` is given the tensors and gradients of each backward call. It may raise to prevent it."""
+
+    def __init__(self, recorder: Recorder, before_backward: Callable[[Any, Any], None] | None = None) -> None:
+        super().__init__()
+        self.recorder, self.aliases, self.tape = recorder, recorder.aliases, recorder.tape
+        self.functions, self.updates = Functions(recorder), Updates(recorder)
+        self.before_backward = before_backward
+        self._handlers: dict[str, Callable[..., Any]] = {
+            **dict.fromkeys(("detach", "get data", "__deepcopy__"), self._detach),
+            **dict.fromkeys((*_NUMBER_EXITS, *_ARRAY_EXITS), self._leave),
+            **dict.fromkeys(("requires_grad_", "set requires_grad", "detach_"), self._set_requires_grad),
+            **dict.fromkeys(("__repr__", "__format__"), self._print),
+            "set data": self._set_data,
+            "register_hook": self._register_hook,
+        }
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        recorder, outside, kwargs = self.recorder, self.recorder.outside, kwargs or {}
+        name = getattr(func, "__name__", "")
+        if name in ("__get__", "__set__"):
+            name = f"{name.strip('_')} {getattr(func.__self__, '__name__', '')}"
+        if name == "backward":
+            return self._backward(func, args, kwargs)
+        if recorder.paused:
+            return func(*args, **kwargs)
+        if name in self._handlers and args and isinstance(args[0], Tensor):
+            with recorder.pause(), torch._C.DisableTorchFunctionSubclass():
+                return self._handlers[name](name, lambda: func(*args, **kwargs), *args)
+        if name == "_set_grad_enabled" and torch.is_grad_enabled():
+            recorder.no_grad_at = None if args[0] else self.tape.frames.here()
+        recorder.call = name
+        try:
+            if name in _CONSTRUCTORS:
+                outside.data = kwargs.get("data", next(iter(args[_CONSTRUCTORS[name] :]), UNSEEN))
+            else:
+                with recorder.pause():
+                    outside.note_operands([*args, *kwargs.values()])
+            return func(*args, **kwargs)
+        finally:
+            recorder.call, outside.data = "", UNSEEN
+            outside.operands.clear()
+
+    def cut(self, result: Tensor, tensor: Tensor, how: str, type: str = "torch.detach") -> None:
+        """Note that `result` is `tensor` without its history."""
+        if self.recorder.only_model and tensor not in self.aliases.bindings and not self.aliases.is_tracked(tensor):
+            return
+        value, cut = self.recorder.read(tensor), self.recorder.cut_here(how)
+        if value.epoch < self.tape.epoch and value.producer:  # carried over from an earlier step: an input of this one
+            self.aliases.bindings.pop(result, None)
+            self.aliases.memory(result).owner = None
+            return
+        # Autograd notices a write through a detach(), and none through .data.
+        counter = self.aliases.bindings[tensor].family.counter if how != ".data" else None
+        self.aliases.bind(result, self.tape.cut(value, cut.how, type), counter, cut)
+
+    def _detach(self, name: str, run: Any, tensor: Tensor, *rest: Any) -> Any:
+        result = run()
+        if name == "detach":
+            self.cut(result, tensor, "detach()")
+        else:
+            self.cut(result, tensor, ".data", "torch.data")
+        return result
+
+    def _leave(self, name: str, run: Any, tensor: Tensor, *rest: Any) -> Any:
+        result, outside = run(), self.recorder.outside
+        if name in _NUMBER_EXITS:
+            return outside.leave_as_number(tensor, result, _NUMBER_EXITS[name])
+        outside.leave_as_array(tensor, _ARRAY_EXITS[name])
+        if name != "tolist" and self.recorder.undo and not self.aliases.memory(tensor).made_in_step:
+            self.recorder.undo.keep_contents(tensor)  # numpy can write to it
+        return result
+
+    def _set_requires_grad(self, name: str, run: Any, tensor: Tensor, *rest: Any) -> Any:
+        had_history, required = tensor.grad_fn is not None, tensor.requires_grad
+        if self.recorder.undo and not self.aliases.memory(tensor).made_in_step:
+            self.recorder.undo.keep_tensor(tensor)
+        if required:
+            self.aliases.read(tensor)  # as it was before
+        result = run()
+        if had_history and tensor.grad_fn is None:
+            self.cut(tensor, tensor, "detach_()")
+        elif required and not tensor.requires_grad:
+            self.recorder.freezes[tensor] = self.tape.frames.here()
+        return result
+
+    def _print(self, name: str, run: Any, tensor: Tensor, *rest: Any) -> Any:
+        return run()
+
+    def _set_data(self, name: str, run: Any, tensor: Tensor, new: Tensor) -> None:
+        if self.recorder.undo and not self.aliases.memory(tensor).made_in_step:
+            self.recorder.undo.keep_tensor(tensor)
+        if torch.nn.parameter.is_lazy(tensor) or tensor.shape != new.shape:
+            run()
+            self.aliases.bindings.pop(tensor, None)
+            return
+        old, value = self.aliases.read(tensor), self.recorder.read(new)
+        run()
+        if value.stop is None:
+            value = self.tape.cut(value, "an assignment to .data", "torch.data")
+        if tensor.requires_grad:
+            value = self.tape.derive(
+                "torch.overwrite", new, {"self": old, "value": value}, args={"keeps_history": True}
+            )
+        self.aliases.rebind(tensor, value)
+
+    def _register_hook(self, name: str, run: Any, tensor: Tensor, *rest: Any) -> Any:
+        handle = run()
+        self.functions.watch_hooks(self.aliases.read(tensor), tensor)
+        return handle
+
+    def _backward(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if self.functions.trying:
+            raise Recomputes
+        if self.before_backward:
+            given = [*args[1:2], kwargs.get("gradient"), kwargs.get("grad_tensors")]
+            self.before_backward(args[0], next((each for each in given if each is not None), None))
+        with self.recorder.pause():
+            func(*args, **kwargs)
+        self.recorder.start_epoch()
+        self.functions.forget_unreachable()

@@ -1,0 +1,128 @@
+"""Choose the records that make up the program, and settle what only the end of the step can tell."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from framework.ops.definition import GradState
+from framework.tracing.calls import Calls
+from framework.tracing.derivatives import Questions
+from framework.tracing.recorder import Recorder
+from framework.tracing.tape import Record, Value, history, values_in
+from framework.tracing.watching import watching
+
+_UNNOTICED = "a tensor that it saved was overwritten where autograd cannot notice, as through .data"
+
+
+@dataclass(frozen=True)
+class Overwrite:
+    """A write that destroys what autograd saved for a gradient."""
+
+    saved: Value
+    needed_for: list[Value]
+    by: Record
+
+
+@dataclass
+class Finished:
+    records: list[Record]
+    loss: Value
+    overwrites: dict[Record, list[Overwrite]]
+
+
+def finish(calls: Calls, loss: Value) -> Finished:
+    recorder, tape = calls.recorder, calls.tape
+    others = [record for record in tape.records if not record.optional]
+    needed = history([loss])
+    if calls.functions.has_work(needed):
+        with watching(calls), recorder.pause(False):
+            loss = calls.functions.record_backwards(needed, loss)
+        needed = history([loss])
+    recorder.outside.following = False
+    if recorder.only_model:  # what a script did before, such as an evaluation, is no part of this step
+        began = min((r.order for r in needed if next(r.writes).epoch == tape.epoch), default=0)
+        others = [record for record in others if record.order >= began]
+    records = _in_order([*needed, *others])
+    for record in records:
+        _settle_gradient(record, recorder.questions)
+    overwrites = {record: found for record in records if (found := [*_overwrites(record)])}
+    records = _in_order([*records, *(each.by for found in overwrites.values() for each in found)])
+    for record in records:
+        _settle_gradient(record, recorder.questions)
+    _freeze_late(recorder, records)
+    records = _in_order(records)
+    if tape.epoch:
+        records = _from_latest_weights(records, loss)
+    return Finished(records, loss, overwrites)
+
+
+def _in_order(records: list[Record]) -> list[Record]:
+    """The records and all that they depend on, as nearly in the order in which they ran as their inputs allow."""
+    everything = history(value for record in records for value in record.writes)
+    return history(next(record.writes) for record in sorted(everything, key=lambda record: record.order))
+
+
+def _settle_gradient(record: Record, questions: Questions) -> None:
+    if record.question is None:
+        return
+    derivative, record.question = questions.answer(record.question), None
+    passing = {*derivative.saves} - record.no_grad
+    missing = derivative.missing & passing
+    asked = {slot for slot in missing if any(value.live for value in values_in([record.inputs[slot]]))}
+    if asked or (missing and missing == passing):
+        record.gradient = GradState.MISSING
+    else:
+        passing -= missing
+    if not passing:
+        record.gradient = GradState.NON_DIFFERENTIABLE
+        return
+    record.no_grad |= (record.inputs.keys() - passing - record.numbers) | (record.outputs.keys() - derivative.results)
+    record.saves = derivative.saves
+
+
+def _overwrites(record: Record) -> Iterator[Overwrite]:
+    for slot, kept in record.saves.items() if record.stamps else ():
+        wanted = [value for value in values_in([record.inputs.get(slot)]) if value.tracked]
+        for stamp in (stamp for name in sorted(kept) for stamp in record.stamps.get(name, ())) if wanted else ():
+            for writer, noticed in stamp.later_writes():
+                if noticed and not record.saves_unchecked:
+                    yield Overwrite(stamp.value, wanted, writer)
+                    break
+                if any(value.live for value in wanted):
+                    record.inexact = _UNNOTICED
+
+
+def _freeze_late(recorder: Recorder, records: list[Record]) -> None:
+    """Autograd gives no gradient to a weight that is frozen when backward runs, even if it trained when it was read."""
+    leaves = {value: None for record in records for value in record.reads if _is_frozen(value.tensor, recorder)}
+    how, cuts = "requires_grad_(False)", {}
+    for value in leaves:
+        cuts[value] = recorder.tape.cut(value, how, "torch.requires_grad", recorder.freezes[value.tensor])  # type: ignore[index]
+    for record in records if cuts else ():
+        if record.type != "torch.requires_grad":
+            record.redirect(cuts)
+
+
+def _is_frozen(tensor: Tensor | None, recorder: Recorder) -> bool:
+    return tensor is not None and not tensor.requires_grad and tensor in recorder.freezes
+
+
+def _from_latest_weights(records: list[Record], loss: Value) -> list[Record]:
+    """Drop the updates of earlier steps: a weight starts from the first version that this step reads."""
+    readers = Counter(value for record in records for value in record.reads)
+    starts: dict[Value, Value] = {}
+    dropped: set[Record | None] = set()
+    for record in records:
+        record.redirect(starts)
+        if record.type != "torch.overwrite" or "part" in record.args:
+            continue
+        old, new, (result,) = record.inputs["self"], record.inputs["value"], record.writes
+        source = new.producer.inputs["self"] if new.producer and new.producer.type == "torch.update" else new
+        if old.tensor is not None and readers[old] == 1 and source.producer is None and result is not loss:
+            old.data, starts[result], readers[old] = source.data, old, readers[result]
+            dropped |= {record, new.producer}
+    return [record for record in records if record not in dropped]

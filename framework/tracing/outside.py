@@ -1,0 +1,232 @@
+"""Follow values that leave torch as Python numbers or numpy arrays, and come back.
+
+What `.item()` returns remembers where it came from. Everything else is recognised by its contents when it
+comes back. An array that came back changed is taken to depend on the arrays that left before it.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from framework.tracing.aliases import Aliases
+from framework.tracing.numbers import Traced, traced
+from framework.tracing.schemas import Schema
+from framework.tracing.tape import Slots, Tape, Value, private_copy, values_in
+
+UNSEEN = object()  # the data of a constructor that torch does not show, such as from_numpy or FloatTensor
+_MOST_PIECES = 4096
+
+
+@dataclass(eq=False)
+class Exit:
+    value: Value
+    contents: Tensor
+    as_numpy: bool = False
+    came_back: bool = False
+
+
+class Outside:
+    def __init__(self, tape: Tape, aliases: Aliases) -> None:
+        self.tape, self.aliases = tape, aliases
+        self.operands: dict[float, Value] = {}  # the traced numbers among the running call's arguments
+        self.data: Any = UNSEEN  # what the running constructor was given
+        self.in_arithmetic = False
+        self.following = True
+        self.looked_at: list[Value] = []  # what Python code has seen the contents of
+        self._thread = threading.get_ident()
+        self._twins: list[Tensor] = []  # for each traced number, a tensor that holds the same value
+        self._arrays: list[Exit] = []
+        self._scalars: dict[float, Exit] = {}
+        self._floats: list[tuple[float, Exit]] = []  # from float(x), whose result cannot remember anything
+
+    def forget(self) -> None:
+        for exits in (self.looked_at, self._arrays, self._scalars, self._floats):
+            exits.clear()
+
+    def note_look(self, inputs: Slots) -> None:
+        self.looked_at += values_in(inputs.values())
+
+    def leave_as_number(self, tensor: Tensor, number: Any, how: str) -> Any:
+        exit = self._leave(tensor, how, "torch.item")
+        if exit is None or isinstance(number, bool | complex):
+            return number
+        self._scalars[_rounded(number)] = exit
+        if how != ".item()":
+            self._floats.append((number, exit))
+            return number
+        twin = exit.contents.reshape(()).clone()
+        value = exit.value
+        if value.shape:
+            value = self.tape.derive("aten.squeeze", twin, {"self": value}, overload="default", kind="assign")
+        self.aliases.bind(twin, value)
+        return self._traced(number, twin)
+
+    def leave_as_array(self, tensor: Tensor, how: str) -> None:
+        if exit := self._leave(tensor, how, "torch.tolist" if how == ".tolist()" else "torch.numpy"):
+            exit.as_numpy = how != ".tolist()"
+            self._arrays.append(exit)
+
+    def pass_as_number(self, tensor: Tensor, number: Any, call: str) -> None:
+        """Torch took the number out of a tensor that stood where it expects one, as in torch.full(size, tensor)."""
+        exit = self._leave(tensor, f"{call}() taking it as a number", "torch.item")
+        if exit and not isinstance(number, bool | complex):
+            self.operands[number] = exit.value
+
+    def compute(self, operation: Callable[..., Any], operands: list[Any], result: Any) -> Any:
+        """Repeat Python's arithmetic on tensors, so that it is on the tape."""
+        if not self.following or threading.get_ident() != self._thread or type(result) not in (int, float):
+            return result
+        self.in_arithmetic = True
+        try:
+            twin = operation(*map(self._twin_or_plain, operands))
+        except (RuntimeError, OverflowError, TypeError):  # Python's integers can do more than torch's
+            return result
+        finally:
+            self.in_arithmetic = False
+        if twin not in self.aliases.bindings:
+            return result
+        self._scalars[_rounded(result)] = Exit(self.aliases.bindings[twin].value, twin)
+        return self._traced(result, twin)
+
+    def note_operands(self, arguments: list[Any]) -> None:
+        """Called with the arguments of each torch function, while they are still the user's own objects."""
+        for each in _flattened(arguments, 2):
+            if isinstance(each, Traced) and each.outside() is self:
+                self.operands[each.plain] = self.aliases.read(self._twins[each.index])
+            elif isinstance(each, float) and self._scalars and (value := self._recognise(each)):
+                self.operands[each] = value
+
+    def numbers_among(self, schema: Schema, given: dict[str, Any], args: dict[str, Any]) -> Slots:
+        """Slots for the op's arguments that are traced numbers. An index or a size stays fixed, as it was."""
+        slots: Slots = {}
+        for name, number in given.items() if self.operands else ():
+            if type(number) in (int, float) and (value := self.operands.get(number)):
+                if isinstance(number, float) or name in schema.takes_tensor:
+                    slots[name] = value
+                    args.pop(name, None)
+                elif name != "dim":
+                    slots["numbers"] = [value]
+        return slots
+
+    def enter(self, tensor: Tensor) -> None:
+        """Torch has made a tensor from Python's or numpy's data."""
+        from_numpy = isinstance(self.data, np.ndarray | np.generic) or not tensor.untyped_storage().resizable()
+        value = self._same_array(tensor, from_numpy) or self._from_pieces(tensor) or self._changed(tensor, from_numpy)
+        if value is not None:
+            self.aliases.bind(tensor, value)
+        else:
+            self.aliases.memory(tensor, made_in_step=not from_numpy)
+
+    def _leave(self, tensor: Tensor, how: str, type: str) -> Exit | None:
+        if tensor not in self.aliases.bindings and not self.aliases.is_tracked(tensor):
+            return None
+        value = self.aliases.read(tensor)
+        self.looked_at.append(value)
+        contents = private_copy(tensor) if value.tracked else None
+        return None if contents is None else Exit(self.tape.cut(value, how, type), contents)
+
+    def _traced(self, number: Any, twin: Tensor) -> Any:
+        self._twins.append(twin)
+        return traced(number, self, len(self._twins) - 1)
+
+    def _twin_or_plain(self, number: Any) -> Any:
+        if isinstance(number, Traced):
+            return self._twins[number.index] if number.outside() is self else number.plain
+        return number
+
+    def _recognise(self, number: float) -> Value | None:
+        """A number with many digits that left torch before, or a round multiple of one that float() returned."""
+        if _is_round(number):
+            return None
+        if exit := self._scalars.get(_rounded(number)):
+            exit.came_back = True
+            return exit.value
+        for original, exit in reversed(self._floats[-16:]):
+            if original and not _is_round(original) and (_is_round(number / original) or _is_round(original / number)):
+                exit.came_back = True
+                inputs, args = {"self": exit.value}, {"other": number / original}
+                return self.tape.derive("aten.mul", exit.value, inputs, args=args, overload="Tensor", kind="scale")
+        return None
+
+    def _same_array(self, tensor: Tensor, from_numpy: bool) -> Value | None:
+        if not (from_numpy or self.data is UNSEEN or isinstance(self.data, list | float)):
+            return None
+        for exit in reversed(self._arrays):
+            if exit.contents.numel() != tensor.numel() or (exit.as_numpy and not from_numpy and tensor.numel() < 2):
+                continue
+            theirs, ours = exit.contents.reshape(-1), tensor.reshape(-1).cpu()
+            if ours.is_floating_point() >= theirs.is_floating_point() and torch.equal(theirs.to(ours.dtype), ours):
+                exit.came_back = True
+                return self._rebuilt(tensor, [exit.value], None)
+        return None
+
+    def _from_pieces(self, tensor: Tensor) -> Value | None:
+        if tensor.numel() > _MOST_PIECES or tensor.is_complex():
+            return None
+        numbers = tensor.reshape(-1).tolist()
+        given = list(_flattened([self.data], 8))
+        items = given if len(given) == len(numbers) and self.data is not UNSEEN else [None] * len(numbers)
+        pieces = {}
+        for position, (item, number) in enumerate(zip(items, numbers, strict=True)):
+            if isinstance(item, Tensor):
+                exit = self._leave(item, "torch.tensor()", "torch.item")
+                value = exit and exit.value
+            elif isinstance(item, Traced):
+                value = self.aliases.read(self._twins[item.index]) if item.outside() is self else None
+            else:
+                value = self._recognise(item if isinstance(item, float) else float(number)) if self._scalars else None
+            if value is not None:
+                pieces[position] = value
+        positions = None if len(pieces) == len(numbers) else [*pieces]
+        return self._rebuilt(tensor, [*pieces.values()], positions) if pieces else None
+
+    def _rebuilt(self, tensor: Tensor, pieces: list[Value], positions: list[int] | None) -> Value:
+        inputs = {"self": pieces, "recorded": self.tape.constant(tensor, "recorded")}
+        kind = "assign" if len(pieces) == 1 and positions is None else "stack"
+        args = {} if positions is None else {"positions": positions}
+        return self.tape.derive("torch.tensor", tensor, inputs, args=args, kind=kind, no_grad={"recorded"})
+
+    def _changed(self, tensor: Tensor, from_numpy: bool) -> Value | None:
+        """Nothing proves this link, so it needs a sign: numpy on both sides, or a float that is not a literal."""
+        exits = [exit for exit in self._arrays if exit.as_numpy] if from_numpy else []
+        if not exits and tensor.is_floating_point() and 0 < tensor.numel() <= _MOST_PIECES:
+            first = tensor.reshape(-1)[0].item()
+            given = next(_flattened([self.data], 8), None)
+            if not _is_round(first) and not (isinstance(given, float) and self.tape.frames.is_literal(given)):
+                exits = [*self._arrays, *self._scalars.values()]
+        exits = [exit for exit in exits if not exit.came_back] or exits[-1:] * from_numpy
+        if not exits:
+            return None
+        for exit in exits:
+            exit.came_back = True
+        return self.tape.fixed("torch.outside", tensor, [exit.value for exit in exits])
+
+
+def _flattened(items: list[Any], depth: int) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, list | tuple) and depth and len(item) <= _MOST_PIECES:
+            yield from _flattened(list(item), depth - 1)
+        else:
+            yield item
+
+
+def _rounded(number: float) -> float:
+    """The same key for a number before and after it has been stored as a float32."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(number)) if abs(number) < 1e300 else math.inf
+
+
+def _is_round(number: float) -> bool:
+    """Whether someone could have typed it. Such a number proves nothing by being equal to another."""
+    if not math.isfinite(number):
+        return True
+    short = float(f"{number:.4g}")
+    return math.isclose(short, number, rel_tol=1e-12) or _rounded(short) == number

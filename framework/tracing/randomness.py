@@ -1,0 +1,45 @@
+"""Random ops replay the numbers that the step drew."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from framework.ops.definition import GradState
+from framework.ops.pytorch.description import reads_only_shape
+from framework.tracing.schemas import Schema
+from framework.tracing.tape import Slots, Tape, Value, values_in
+
+# Autograd connects a sample to the tensors that it was drawn from, and passes zeros.
+_FLAT = frozenset(
+    "bernoulli normal poisson uniform exponential cauchy geometric log_normal random".split()  # noqa: SIM905
+)
+
+
+def record_random(tape: Tape, schema: Schema, given: dict[str, Any], inputs: Slots, results: dict[str, Any]) -> Slots:
+    if schema.name == "native_dropout":
+        mask = tape.constant(results["out1"], "random")
+        kept = 1 - given["p"] if given.get("train") is not False else 1
+        scale = tape.constant(results["out1"].to(results["out0"].dtype) * (1 / kept if kept else 0), "random")
+        return {"out0": _times(tape, inputs["input"], scale), "out1": mask}
+    if schema.name == "rrelu_with_noise" and given.get("training"):
+        noise = tape.constant(given["noise"], "random")
+        product = _times(tape, inputs["self"], noise)
+        return {name: noise if held is given["noise"] else product for name, held in results.items()}
+    sources = [*values_in(held for slot, held in inputs.items() if not reads_only_shape(schema.type, slot))]
+    sources = [value for value in sources if value.tracked]
+    return {name: _sample(tape, schema, tensor, sources) for name, tensor in results.items()}
+
+
+def _sample(tape: Tape, schema: Schema, tensor: Any, sources: list[Value]) -> Value:
+    if not sources:
+        return tape.constant(tensor, "random")
+    if schema.name == "_standard_gamma":
+        inputs = {"self": sources[0], "recorded": tape.constant(tensor, "random")}
+        return tape.derive("torch.gamma_sample", tensor, inputs, no_grad={"recorded"})
+    gradient = GradState.ZERO if schema.name in _FLAT else GradState.NON_DIFFERENTIABLE
+    return tape.fixed("torch.sample", tensor, sources, gradient=gradient, args={"drawn_by": schema.type})
+
+
+def _times(tape: Tape, value: Value, factor: Value) -> Value:
+    inputs = {"self": value, "other": factor}
+    return tape.derive("aten.mul", value, inputs, overload="Tensor", kind="elementwise_mul")

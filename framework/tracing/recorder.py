@@ -1,0 +1,250 @@
+"""Write every aten op that runs onto the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from framework.ir import Source, Stop
+from framework.ops.definition import GradState
+from framework.ops.pytorch.arguments import encode
+from framework.ops.pytorch.description import reads_only_shape
+from framework.tracing.aliases import Aliases, Cut
+from framework.tracing.derivatives import Questions
+from framework.tracing.outside import Outside
+from framework.tracing.randomness import record_random
+from framework.tracing.schemas import Schema, decomposed, is_flat, kind_of, schema_of
+from framework.tracing.state import Undo
+from framework.tracing.tape import Record, Slots, Tape, Value, as_list
+
+_PLACEMENT = ("device", "pin_memory", "layout", "non_blocking", "generator")
+_STATISTICS = ("running_mean", "running_var")
+_NO_GRAPH = "autograd.grad() without create_graph=True"
+
+
+class Recorder(TorchDispatchMode):
+    """With `only_model`, ops on mere data outside any module are not recorded; their results become inputs."""
+
+    def __init__(self, tape: Tape, undo: Undo | None = None, only_model: bool = False) -> None:
+        super().__init__()
+        self.tape, self.undo, self.only_model = tape, undo, only_model
+        self.aliases, self.questions = Aliases(tape), Questions()
+        self.outside = Outside(tape, self.aliases)
+        self.paused = False
+        self.call = ""  # the torch function that the user's code is in
+        self.function_depth = 0  # autograd is off inside a custom Function, but that is no cut
+        self.no_grad_at: Source | None = None
+        self.freezes: dict[Tensor, Source | None] = {}  # weights that trained, and where the step froze them
+        self._forward: dict[int, Record] = {}  # by the sequence number of autograd's node
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled during a capture, and importing the compiler takes seconds
+
+    @contextmanager
+    def pause(self, paused: bool = True) -> Iterator[None]:
+        before, self.paused = self.paused, paused
+        try:
+            yield
+        finally:
+            self.paused = before
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        schema, kwargs = schema_of(func), kwargs or {}
+        if schema.is_composite and not self.paused and torch.is_inference_mode_enabled():
+            with self:
+                return decomposed(schema, args, kwargs)
+        with torch._C.DisableTorchFunction():
+            given = dict(zip(schema.arguments, args, strict=False)) | kwargs
+            self._keep_for_undo(schema, given)
+            if not self.paused and self._matters(schema, given):
+                return self._run(schema, given, lambda: func(*args, **kwargs))
+            return func(*args, **kwargs)
+
+    def read(self, tensor: Tensor) -> Value:
+        value = self.aliases.read(tensor)
+        if self.freezes and not tensor.requires_grad and tensor in self.freezes:
+            return self.tape.cut(value, "requires_grad_(False)", "torch.requires_grad", self.freezes[tensor])
+        if tensor.requires_grad and value.tensor is tensor:
+            value.live = True  # it may have been frozen when it was first read
+        return value
+
+    def cut_here(self, how: str) -> Cut:
+        for function, file, word in (
+            ("deepcopy", "copy.py", "copy.deepcopy()"),
+            ("state_dict", "module.py", "state_dict()"),
+        ):
+            if self.tape.frames.inside(function, file):
+                how = word
+        return Cut(how, self.tape.frames.here())
+
+    def stop_in_force(self) -> Stop | None:
+        """Why autograd is not recording, if it is not."""
+        if torch.is_grad_enabled() or self.function_depth:
+            return None
+        if torch.is_inference_mode_enabled():
+            return Stop("inference_mode", f"inference_mode at {self.no_grad_at}")
+        if torch._C._current_autograd_node() is not None:
+            return Stop(_NO_GRAPH, str(self.tape.frames.here()))
+        return Stop("no_grad", f"no_grad at {self.no_grad_at or self.tape.frames.here()}")
+
+    def _matters(self, schema: Schema, given: dict[str, Any]) -> bool:
+        if not self.only_model or self.tape.modules or self.outside.operands or schema.name == "lift_fresh":
+            return True
+        written = (tensor for name in schema.written for tensor in _tensors(given[name]))
+        if any(self.aliases.memory(tensor).owner for tensor in written):
+            return True
+        return any(self.aliases.is_tracked(tensor) for value in given.values() for tensor in _tensors(value))
+
+    def _keep_for_undo(self, schema: Schema, given: dict[str, Any]) -> None:
+        if self.undo is None:
+            return
+        for name in () if schema.only_reshapes else (*schema.written, *_statistics(given)):
+            for tensor in _tensors(given.get(name)):
+                if not self.aliases.memory(tensor).made_in_step:
+                    self.undo.keep_contents(tensor)
+        if isinstance(given.get("generator"), torch.Generator):
+            self.undo.keep_generator(given["generator"])
+
+    def _run(self, schema: Schema, given: dict[str, Any], run: Any) -> Any:
+        if schema.name in ("detach", "lift_fresh", "_local_scalar_dense", "set", "resize", "resize_as"):
+            return self._run_special(schema.name, given["self"], run)
+        statistics = [given.pop(name) for name in _statistics(given)]
+        for tensor in statistics:
+            self.read(tensor)
+        inputs, stamps = {}, {}
+        for name, held in given.items():
+            if tensors := _tensors(held):
+                many = not isinstance(held, Tensor)
+                inputs[name] = [None if t is None else self.read(t) for t in held] if many else self.read(held)
+                stamps[name] = [*map(self.aliases.stamp, tensors)]
+        example = given | dict.fromkeys(_STATISTICS) if statistics else given
+        question = self.questions.note(schema, example) if schema.is_aten and not schema.is_random else None
+        returned = run()
+        for tensor in statistics:
+            self.aliases.memory(tensor).unseen_changes += 1
+        results = {name: each for name, each in schema.results_of(given, returned).items() if _tensors(each)}
+        if not results:
+            self.outside.note_look(inputs)
+            return returned
+        if schema.name == "as_strided":
+            outputs, record = {"out": self.aliases.window(given["self"], returned)}, None
+        elif schema.is_random:
+            outputs, record = record_random(self.tape, schema, given, inputs, results), None
+        else:
+            record = self._record(schema, example, inputs, results)
+            outputs, record.question = record.outputs, question
+        self._bind(schema, given, results, outputs)
+        if record is not None and (torch.is_grad_enabled() and not self.function_depth):
+            stamps |= {name: [*map(self.aliases.stamp, _tensors(each))] for name, each in results.items()}
+            self._note_autograd(record, stamps, given)
+        return returned
+
+    def _run_special(self, name: str, tensor: Tensor, run: Any) -> Any:
+        returned = run()
+        if name == "detach":
+            word = {"tensor": "torch.tensor()", "new_tensor": "new_tensor()"}.get(self.call, "detach()")
+            self.aliases.bind_detached(returned, tensor, Cut(word, self.tape.frames.here()))
+        elif name == "lift_fresh":
+            self.outside.enter(returned)
+        elif name == "_local_scalar_dense":
+            self.outside.pass_as_number(tensor, returned, self.call)
+        elif name == "set" or tensor not in self.aliases.bindings or tuple(tensor.shape) != self.read(tensor).shape:
+            self.aliases.bindings.pop(tensor, None)  # it has other memory now, and is copied when it is next read
+        return returned
+
+    def _record(self, schema: Schema, given: dict[str, Any], inputs: Slots, results: dict[str, Any]) -> Record:
+        args = {name: encode(value) for name, value in given.items() if name not in inputs and name not in _PLACEMENT}
+        if schema.name == "embedding":
+            args["sparse"] = False
+        first = next(iter(results.values()))
+        no_grad = {name for name in inputs if reads_only_shape(schema.type, name)}
+        numbers = self.outside.numbers_among(schema, given, args)
+        if numbers.keys() & schema.takes_tensor and isinstance(first, Tensor):
+            args["result_dtype"] = encode(first.dtype)
+        inputs = {name: (inputs | numbers)[name] for name in (*given, "numbers") if name in inputs or name in numbers}
+        outputs = {
+            name: self.tape.value(each) if isinstance(each, Tensor) else [*map(self.tape.value, each)]
+            for name, each in results.items()
+        }
+        node = torch._C._current_autograd_node() if torch.is_grad_enabled() else None
+        forward = node and self._forward.get(node._sequence_nr())
+        record = self.tape.add(
+            schema.type,
+            inputs,
+            dict.fromkeys(schema.results) | outputs,
+            forward and forward.source,
+            args=args,
+            overload=schema.overload,
+            kind=kind_of(schema, given, len(inputs), first),
+            no_grad=no_grad,
+            gradient=GradState.ZERO if is_flat(schema, given) else GradState.HAS_GRAD_MAKER,
+            numbers=numbers.keys() & schema.takes_tensor,
+            optional=self.outside.in_arithmetic,
+        )
+        record.module = forward.module if forward else record.module
+        record.bias = _bias(schema, given, self.call)
+        return record
+
+    def _bind(self, schema: Schema, given: dict[str, Any], results: dict[str, Any], outputs: Slots) -> None:
+        stop = self.stop_in_force()
+        if torch.is_grad_enabled():
+            self.no_grad_at = None
+        elif self.no_grad_at is None:
+            self.no_grad_at = self.tape.frames.here()
+        for name, held in results.items():
+            for tensor, value in zip(as_list(held), as_list(outputs[name]), strict=True):
+                if stop and value.tracked and value.is_float and value.producer and value.stop is None:
+                    value.stop, value.live = stop, False
+                if schema.only_reshapes or schema.is_view:
+                    self.aliases.bind_view(tensor, value, given[schema.arguments[0]])
+                elif any(held is given[key] for key in schema.written):
+                    self._write(tensor, value, stop is None)
+                else:
+                    self.aliases.bind(tensor, value)
+
+    def _write(self, tensor: Tensor, value: Value, recorded_by_autograd: bool) -> None:
+        if self.aliases.bindings[tensor].value.shape != value.shape:  # out= resized it
+            self.aliases.bind(tensor, value)
+        else:
+            self.aliases.write(tensor, value, recorded_by_autograd)
+
+    def _note_autograd(self, record: Record, stamps: dict[str, Any], given: dict[str, Any]) -> None:
+        record.stamps = stamps
+        record.saves_unchecked = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        if any(tensor.requires_grad for value in given.values() for tensor in _tensors(value)):
+            self._forward[torch.autograd._get_sequence_nr() - 1] = record
+
+    def start_epoch(self) -> None:
+        """A backward pass has run."""
+        self.tape.epoch += 1
+        self.tape.records.clear()
+        self._forward.clear()
+        self.aliases.forget_constants()
+        self.outside.forget()
+
+
+def _tensors(held: Any) -> list[Tensor]:
+    if isinstance(held, Tensor):
+        return [held]
+    return [each for each in held if isinstance(each, Tensor)] if isinstance(held, list | tuple) else []
+
+
+def _statistics(given: dict[str, Any]) -> tuple[str, ...]:
+    """The running statistics that a training batch norm writes without reading, and without saying so."""
+    return _STATISTICS if given.get("training") and given.get("running_mean") is not None else ()
+
+
+def _bias(schema: Schema, given: dict[str, Any], call: str) -> str:
+    """The argument that is an additive bias under another name."""
+    if schema.name in ("addmm", "addmv", "baddbmm"):
+        return "self"
+    other = given.get("other")
+    if schema.name == "add" and isinstance(other, Tensor):
+        return "other" if call == "linear" or (isinstance(other, nn.Parameter) and other.squeeze().dim() <= 1) else ""
+    return ""
