@@ -26,6 +26,7 @@ def in_layout(x: Tensor, layout: str) -> Tensor:
 
 def per_axis(attribute: str, value: int | Sequence[int], axes: int, least: int = 1) -> list[int]:
     values = [value] * axes if isinstance(value, int) else list(value)
+    values = values * axes if len(values) == 1 else values
     if len(values) != axes or min(values) < least:
         require(False, f"{attribute} must hold {axes} numbers of at least {least}. But received {values}.")
     return values

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from framework.ir import grad_var_name
 from framework.ops.aliases import Alias
 
 
@@ -37,12 +38,14 @@ ALIASES = {
     ),
     "pd_op.grid_sample": Alias("grid_sampler", attrs={"ties_to_even": True}),
     "pd_op.coalesce_tensor": Alias("coalesce_tensor", {"size_of_dtype": None}),
+    **_in_paddle("yolov3_loss", "yolo_loss", exact_gradient=False),
     "pd_op.embedding": Alias("lookup_table_v2", {"sparse": None}),
     "pd_op.lp_pool2d": Alias("lp_pool2d", {"kernel_size": "ksize"}),
     "pd_op.nms": Alias("nms", {"threshold": "iou_threshold"}),
     "multiclass_nms": Alias("multiclass_nms3", attrs={"empty_is_minus_one": True}),
     "multiclass_nms2": Alias("multiclass_nms3"),
     "pd_op.rnn": Alias("rnn", {"dropout_state_in": None}),
+    "stright_throuth_estimator_grad": Alias("assign", {grad_var_name("Out"): "X", grad_var_name("X"): "Out"}),  # sic
     "sync_batch_norm": Alias("batch_norm"),
     "paddle1:pool2d": Alias("pool2d", attrs=_ONE_DIVISOR),
     "paddle1:pool3d": Alias("pool3d", attrs=_ONE_DIVISOR),

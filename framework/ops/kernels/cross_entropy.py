@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from framework.ir import grad_var_name
 from framework.ops.checks import axis_of, has_rank, ids_within, require, same_shape, same_size, supported
 from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, ints
@@ -141,6 +142,22 @@ def cross_entropy(x: Tensor, label: Tensor, *, soft_label: bool = False, ignore_
 def cross_entropy2(x: Tensor, label: Tensor, *, ignore_index: int = -100) -> Tensors:
     matched = _picked(x, label, axis_of(-1, x.dim()), ignore_index, 1.0).reshape(label.shape)
     return -_finite_log(matched), x.new_empty((*x.shape, 0)), matched
+
+
+@op(
+    "cross_entropy_grad2",
+    f"Label MatchX XShape {grad_var_name('Y')} -> {grad_var_name('X')}",
+    no_grad="Label",
+    shape_only="XShape",
+    examples=[example([[1], [2]], chances(2, 1), floats(2, 3, 0), floats(2, 1), ignore_index=2)],
+)
+def cross_entropy_grad2(
+    label: Tensor, matched: Tensor, shape: Tensor, dy: Tensor, *, ignore_index: int = -100
+) -> Tensor:
+    """The grad op of cross_entropy2 in Paddle's own training programs."""
+    dx = dy.new_zeros(shape.shape[:-1])
+    index, ignored = _picks(dx, label, dx.dim() - 1, ignore_index)
+    return dx.scatter_add(-1, index, (-dy / matched).reshape(index.shape).masked_fill(ignored, 0))
 
 
 @op(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from struct import pack, unpack
 from typing import Any
 
-from framework.ops.checks import has_rank, require, supported
+from framework.ops.checks import has_rank, require, same_size, supported
 from framework.ops.examples import Example, example, floats
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
@@ -83,6 +83,7 @@ def _declare(method: str, *examples: Example) -> None:
         factors = _scales(() if size else scale, len(sizes))
         scaled = [int(_single(n * _single(factor))) for n, factor in zip(sizes, factors, strict=True)]
         target = size or (scaled if all(factors) else [out_d, out_h, out_w][-len(sizes) :])
+        same_size("The length of the output size and the spatial axes of X", length=len(target), axes=len(sizes))
         target = per_axis("The output size", target, len(sizes))
         if target != list(sizes):
             for axis, (n, out, factor) in enumerate(zip(sizes, target, factors, strict=True), 2):

@@ -76,7 +76,6 @@ def gumbel_softmax_grad(
     "lookup_table_v2",
     "Ids W -> Out",
     no_grad="Ids",
-    dtype="float32",
     ignores="grad_inplace trainer_id slot",
     spelled="embedding",
     rule={"W": "{dOut}, added to the rows {Ids}"},
@@ -93,7 +92,6 @@ def lookup_table_v2(ids: Tensor, w: Tensor, *, padding_idx: int = -1) -> Tensor:
     "lookup_table",
     "Ids W -> Out",
     no_grad="Ids",
-    dtype="float32",
     ignores="grad_inplace trainer_id slot",
     examples=[example(ints(5, 1, high=4), floats(4, 2))],
 )

@@ -157,7 +157,9 @@ def _grouped(x: Tensor, scale: Tensor | None, bias: Tensor | None, groups: int, 
     divides("groups", groups, "the channels of X", x.shape[1])
     _one_each("channels", x.shape[1], Scale=scale, Bias=bias)
     scale = x.new_ones(x.shape[1]) if scale is None else scale
-    return torch.native_group_norm(x.contiguous(), scale, bias, *x.shape[:2], math.prod(x.shape[2:]), groups, epsilon)
+    return torch.native_group_norm(
+        x.contiguous(), scale, bias, len(x), x.shape[1], math.prod(x.shape[2:]), groups, epsilon
+    )
 
 
 def _grouped_grad(

@@ -72,7 +72,7 @@ def unfold(
     """Each window of an image as one column. `paddings` is top, left, bottom, right."""
     has_rank(4, X=x)
     window, gaps = per_axis("kernel_sizes", kernel_sizes, 2), per_axis("dilations", dilations, 2)
-    return F.unfold(padded(x, _margins(paddings)), window, gaps, 0, per_axis("strides", strides, 2))
+    return torch.ops.aten.im2col(padded(x, _margins(paddings)), window, gaps, [0, 0], per_axis("strides", strides, 2))
 
 
 @op("fold", "X -> Y", examples=[example(floats(1, 4, 6), output_sizes=[3, 4], kernel_sizes=[2, 2])])
@@ -89,4 +89,4 @@ def fold(
     margins = _margins(paddings)
     size = [n + sum(pair) for n, pair in zip(per_axis("output_sizes", output_sizes, 2), margins, strict=True)]
     window, gaps = per_axis("kernel_sizes", kernel_sizes, 2), per_axis("dilations", dilations, 2)
-    return unpadded(F.fold(x, size, window, gaps, 0, per_axis("strides", strides, 2)), margins)
+    return unpadded(torch.ops.aten.col2im(x, size, window, gaps, [0, 0], per_axis("strides", strides, 2)), margins)

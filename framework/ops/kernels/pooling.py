@@ -27,7 +27,7 @@ Sizes = Sequence[int] | int
 
 @dataclass(frozen=True)
 class _Windows:
-    """Where the windows lie. `outer` is the padding that torch's own kernels cannot do."""
+    """Where the windows lie. Torch's kernels do the `inner` padding; where they cannot, we add `outer` first."""
 
     sizes: Sequence[int]
     window: list[int]
@@ -87,7 +87,8 @@ def _adaptive_size(x: Tensor, ksize: Sizes, global_pooling: bool, adaptive: bool
     return per_axis("ksize", 1 if global_pooling else ksize, x.dim() - 2) if global_pooling or adaptive else None
 
 
-def _max_pool(x: Tensor, at: _Windows) -> tuple[Tensor, Tensor, Tensor]:
+def _max_pool(x: Tensor, at: _Windows) -> tuple[Tensor, ...]:
+    """The padded input, the maxima, and their positions in it."""
     source = padded(x, at.outer, torch.finfo(x.dtype).min)
     return source, *_aten("max_pool{}d_with_indices", x)(source, at.window, at.strides, at.inner)
 

@@ -16,7 +16,8 @@ from framework.ops.windows import per_axis, require_fit
 
 def _pixels(x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
     """`x` at whole coordinates, one tensor [batch, ...] for each spatial axis; zero outside."""
-    flat, inside = 0, True
+    flat: Any = 0
+    inside: Any = True
     for size, coordinate in zip(x.shape[2:], coordinates, strict=True):
         flat = flat * size + coordinate.long().clamp(0, size - 1).flatten(1)[:, None]
         inside = inside & ((coordinate >= 0) & (coordinate < size)).flatten(1)[:, None]
@@ -41,8 +42,8 @@ def _in_pixels(position: Tensor, size: int, corners: bool, padding_mode: str) ->
     position = (position + 1) * ((size - 1) / 2) if corners else (position + 1) * (size / 2) - 0.5
     if padding_mode == "reflection" and size > 1:
         start, period = (0.0, 2 * (size - 1)) if corners else (-0.5, 2 * size)
-        phase = (position - start).abs() % period
-        position = torch.minimum(phase, period - phase) + start
+        phase = (position - start) % period
+        position = torch.where(phase <= period / 2, phase, period - phase) + start
     return position if padding_mode == "zeros" else position.clamp(0, size - 1)
 
 

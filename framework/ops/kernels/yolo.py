@@ -46,8 +46,12 @@ def yolov3_loss(
     downsample_ratio: int = 32,
     use_label_smooth: bool = True,
     scale_x_y: float = 1.0,
+    exact_gradient: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """GTBox holds (x, y, width, height) as shares of the image; a box with no area is padding."""
+    """GTBox holds (x, y, width, height) as shares of the image; a box with no area is padding.
+
+    Without `exact_gradient`, only the last of the boxes that share a cell passes a gradient, as in Paddle.
+    """
     has_rank(4, X=x)
     has_rank(3, GTBox=truth)
     same_size(
@@ -87,6 +91,9 @@ def yolov3_loss(
     classes = (label[..., None] == torch.arange(class_num, device=x.device)).to(x.dtype)
     naming = _binary_loss(chosen[..., 5:], classes * (1 - 2 * smoothing) + smoothing)
     per_box = location.sum(-1) * (2 - truth[..., 2:].prod(-1)) + naming.sum(-1)
+    if not exact_gradient:
+        replaced = ((place[:, :, None] == place[:, None]) & matched[:, None]).triu(1).any(2)
+        per_box = torch.where(replaced, per_box.detach(), per_box)
     present = objectness > 1e-5
     per_cell = _binary_loss(raw[..., 4], present.to(x.dtype)) * torch.where(present, objectness, objectness > -0.5)
     loss = (per_box * weight).sum(1) + per_cell.sum(1)
