@@ -187,6 +187,8 @@ def results_of(node: Node) -> list[Node]:
 
 def _attributes(node: Node) -> dict[str, Any]:
     if node["#"] == "p":  # parameters are stored by position
+        if not {node["A"][1], *node.get("OA", ())} <= {0, 1}:
+            raise FormatError(f"The flags of parameter {node['A'][3]!r} are not 0 or 1. Save the program again.")
         flags = zip(("persistable", "stop_gradient", "trainable"), node.get("OA", ()), strict=False)
         return {"parameter_name": node["A"][3], "is_parameter": [node["A"][1]], **{key: [on] for key, on in flags}}
     return {str(attr["N"]): pir_values.attribute(attr["AT"]) for attr in (*node["A"], *node.get("OA", ()))}

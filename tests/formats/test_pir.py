@@ -117,6 +117,12 @@ def test_whole_numbers_may_gain_or_lose_their_point(spelling):
     assert repr([op.attrs for op in got.all_ops()]) == repr([op.attrs for op in want.all_ops()])
 
 
+def test_a_flag_in_quotes_is_not_taken_for_true():
+    document, ops = pir_of("paddle3_while.json")
+    ops[0]["OA"] = ["1", "0", "1"]
+    assert "'w_in' are not 0 or 1" in refusal(as_upload(document))
+
+
 @pytest.mark.parametrize("value", [13, 11, 999], ids=["later", "inside a branch", "nowhere"])
 def test_a_value_must_be_defined_before_it_is_read(value):
     document, ops = pir_of("paddle3_cond.json")
