@@ -81,8 +81,12 @@ def _declare(
         value = builder.numbers_of(value)
         dtype = dtype or ("float32" if value.dtype.kind == "f" else value.dtype.name)
         shape = value.shape if shape is None else shape
-    if not isinstance(shape, list | tuple) or not all(size is None or (type(size) is int and size >= -1) for size in shape):
-        raise InvalidArgumentError(f"{kind} needs shape=[...] with whole numbers, or a value. But received {shape!r:.60}.")
+    if not isinstance(shape, list | tuple) or not all(
+        size is None or (type(size) is int and size >= -1) for size in shape
+    ):
+        raise InvalidArgumentError(
+            f"{kind} needs shape=[...] with whole numbers, or a value. But received {shape!r:.60}."
+        )
     if name in block.vars:
         raise InvalidArgumentError(f"The program already has a variable '{name}'.")
     var = block.create_var(name or builder.new_name(block, kind), dtype or "float32", shape)
@@ -98,13 +102,17 @@ def _first_value(var: Variable, value: Any, init: str | None, scale: float) -> A
     import numpy as np
 
     if value is not None and value.ndim and value.shape != var.shape:
-        raise InvalidArgumentError(f"'{var.name}' has shape {[*var.shape or ()]}, but its value has {[*value.shape]}.")
+        raise InvalidArgumentError(
+            f"'{var.name}' has shape {list(var.shape or ())}, but its value has {[*value.shape]}."
+        )
     if value is None and init not in _INITS:
         raise InvalidArgumentError(f"init must be one of {', '.join(_INITS)}. But received {init!r:.60}.")
     if not isinstance(scale, int | float):
         raise InvalidArgumentError(f"scale must be a number. But received {scale!r:.60}.")
     shape, draw = concrete_shape(var), generator_for(var.name)
-    carried = sum(getattr(each, "nbytes", 0) for each in var.block.program.values.values()) if math.prod(shape) > 4096 else 0
+    carried = (
+        sum(getattr(each, "nbytes", 0) for each in var.block.program.values.values()) if math.prod(shape) > 4096 else 0
+    )
     limits.RUN_BYTES.check(carried + 2 * math.prod(shape) * max(ITEM_SIZE[var.dtype or "float32"], 8))
     if value is not None:
         array = np.broadcast_to(value, shape)

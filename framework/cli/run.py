@@ -12,7 +12,7 @@ from framework.cli import inputs
 from framework.cli.output import write_file
 from framework.diagnostics import Report, words
 from framework.diagnostics.engine import diagnose_graph
-from framework.diagnostics.numbers import Numbers
+from framework.diagnostics.numbers import LiveNumbers
 from framework.diagnostics.step import forward_ops, without_value
 from framework.diagnostics.text import printable
 from framework.ir import NotFoundError, UnimplementedError, grad_var_name
@@ -37,17 +37,18 @@ def run(args: argparse.Namespace) -> int:
     if lacking := without_value(structure.analysis, ops, given.feed):
         raise NotFoundError(f"There is no value for {words.listing(lacking)}. Give --feed or --params, or --random.")
     report = given.diagnose()
-    if report.numbers is None and not report.analysis.failures:
+    numbers = report.analysis.live
+    if numbers is None and not report.analysis.failures:
         raise UnimplementedError(next(each.reason for each in report.skipped if each.check == "nan-gradient"))
-    if report.numbers is not None:
-        print(printable(_table(report, report.numbers)), end="\n\n")
+    if numbers is not None:
         if args.output:
-            write_file(args.output, _npz(report, report.numbers))
+            write_file(args.output, _npz(report, numbers))
+        print(printable(_table(report, numbers)), end="\n\n")
     print(report)
     return int(report.fails(args.strict))
 
 
-def _table(report: Report, numbers: Numbers) -> str:
+def _table(report: Report, numbers: LiveNumbers) -> str:
     width = max(map(len, [*report.parameters, "parameter"]))
     lines = [] if numbers.loss is None else [f"loss ({report.loss}) = {numbers.loss:.6g}"]
     lines.append(f"{'parameter':{width}}  gradient norm")
@@ -56,7 +57,7 @@ def _table(report: Report, numbers: Numbers) -> str:
     return "\n".join(lines)
 
 
-def _npz(report: Report, numbers: Numbers) -> bytes:
+def _npz(report: Report, numbers: LiveNumbers) -> bytes:
     step = numbers.step
     names = {grad_var_name(value.name): step.gradients[value] for value in step.parameters}
     if report.loss and step.loss:

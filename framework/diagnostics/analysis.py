@@ -19,7 +19,7 @@ from framework.ir.allocation import many_objects
 from framework.ops.definition import GradState
 
 if TYPE_CHECKING:
-    from framework.diagnostics.numbers import Numbers
+    from framework.diagnostics.numbers import LiveNumbers, Numbers
 
 
 @dataclass
@@ -46,6 +46,7 @@ class Analysis:
         self.thresholds = thresholds
         self.reach = Reach(graph, [loss.value] if loss else [], stopped)
         self.numbers: Numbers | None = None
+        self.live: LiveNumbers | None = None  # the same numbers, if they were made in this process
         self.failures: list[EnforceNotMet] = []  # checks of ops that failed, before or during a run
         self.skipped: list[Skipped] = []
         self.trials = 0

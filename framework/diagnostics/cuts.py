@@ -131,7 +131,7 @@ class Routes:
 
 
 def frontier(starts: Iterable[Value], on_path: Set[Value], stopped: Set[Variable], zero: bool = False) -> list[Cut]:
-    """The cuts that together block every path from `starts` through `on_path`. With `zero`, round and its like count."""
+    """The cuts that together block every path from `starts` through `on_path`. With `zero`, round is one too."""
     seen = set(starts)
     cuts = {Cut(CutKind.FLAG, value): None for value in seen if value.var in stopped}
     pending = [value for value in seen if value.var not in stopped]

@@ -9,9 +9,9 @@ from framework.backward.graph import Graph, Value
 from framework.backward.reach import stopped_variables
 from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
-from framework.diagnostics.diagnostic import Thresholds
+from framework.diagnostics.diagnostic import Diagnostic, Thresholds
 from framework.diagnostics.loss import choose_loss
-from framework.diagnostics.numbers import Numbers, Progress
+from framework.diagnostics.numbers import LiveNumbers, Progress
 from framework.diagnostics.report import ParameterState, Report
 from framework.diagnostics.rule import rules
 from framework.diagnostics.step import TrainingStep, forward_ops, without_value
@@ -72,7 +72,7 @@ def diagnose_graph(
     if why_no_run and not analysis.failures:
         analysis.skip("invalid-argument", why_no_run)
     why_no_gradients = why_no_run or ("the backward pass cannot be built" if analysis.reach.missing else "")
-    found = []
+    found: list[Diagnostic] = []
     with many_objects():
         for rule, check in rules().values():
             if rule.needs_loss and analysis.loss is None:
@@ -111,7 +111,7 @@ def _measure(analysis: Analysis, feed: Mapping[str, Any], device: Place, progres
     step = None
     try:
         step = TrainingStep(analysis, feed, device)
-        analysis.numbers = Numbers(step, progress)
+        analysis.numbers = analysis.live = LiveNumbers(step, progress)
     except (UnimplementedError, ResourceExhaustedError) as error:
         return error.message
     except EnforceNotMet as error:
@@ -138,8 +138,8 @@ def _state(analysis: Analysis, value: Value) -> ParameterState:
 def _notes(analysis: Analysis) -> list[str]:
     program = analysis.program
     notes = [*program.notes, *(analysis.loss.notes if analysis.loss else ())]
-    if analysis.numbers is not None:
-        inputs, feed = analysis.numbers.step.run.inputs, analysis.numbers.step.feed
+    if analysis.live is not None:
+        inputs, feed = analysis.live.step.run.inputs, analysis.live.step.feed
         made_up = [
             name
             for name in inputs

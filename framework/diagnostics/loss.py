@@ -13,7 +13,7 @@ from framework.ops.definition import GradState
 @dataclass(frozen=True)
 class Loss:
     value: Value
-    reason: str = ""  # why it was taken; empty if the user named it
+    reason: str = ""  # why it was taken; empty if the user named it, in the call or in the program
 
     @property
     def name(self) -> str:
@@ -41,7 +41,7 @@ def choose_loss(graph: Graph, wanted: Variable | str | None) -> Loss | None:
             raise InvalidArgumentError(f"'{name}' is inside a sub-block, so it cannot be the loss.")
         return Loss(graph.value(name))
     if program.loss is not None:
-        return Loss(graph.value(program.loss), "the program marks it as the loss")
+        return Loss(graph.value(program.loss), "" if program.loss == "loss" else "the program marks it as the loss")
     if program.fetches:
         return _among_fetches(graph)
     outputs = _outputs(graph)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,44 +85,34 @@ def _corner(tensor: Tensor) -> Tensor:
 
 
 class Numbers:
-    """The result of one run. `values` and `gradients` are by variable name."""
+    """The result of one run, as data. `values` and `gradients` are by variable name."""
 
-    def __init__(self, step: TrainingStep, progress: Progress | None = None) -> None:
-        self.step, self.progress = step, progress
-        recorder = Recorder(len(step.run.steps), progress)
-        self.tensors = step(observer=recorder)
-        for name, value in step.run.inputs.items():
-            if name not in step.run.updates or step.program.var(name).is_parameter:
-                recorder.record(name, value)
-        self.values = recorder.stats()
-        self.gradient_of: dict[Value, Stats] = {
-            value: self.values[name] for value, name in step.gradients.items() if name in self.values
-        }
-        self.loss: float | None = self.values[step.loss].sample[0] if step.loss in self.values else None
-
-    def heartbeat(self, step: Step, read: Values, values: Values) -> None:
-        """An observer for follow-up runs, which keeps them open to cancelling."""
-        if self.progress:
-            self.progress(len(self.step.run.steps), len(self.step.run.steps))
+    def __init__(self, values: dict[str, Stats], gradient_of: dict[Value, Stats], loss: float | None) -> None:
+        self.values, self.gradient_of, self.loss = values, gradient_of, loss
 
     @cached_property
     def gradients(self) -> Mapping[str, Stats]:
         """Of a variable with several versions, the first one's."""
-        by_name: dict[str, list[Value]] = defaultdict(list)
-        for value in self.gradient_of:
-            by_name[value.name].append(value)
-        return {
-            name: self.gradient_of[min(values, key=lambda value: value.producer.order if value.producer else -1)]
-            for name, values in by_name.items()
-        }
+        last_first = sorted(self.gradient_of, key=lambda value: -value.producer.order if value.producer else 1)
+        return {value.name: self.gradient_of[value] for value in last_first}
 
-    @cached_property
-    def finite(self) -> bool:
-        """Whether the loss and every parameter's gradient are."""
-        return not self.not_finite and (self.loss is None or math.isfinite(self.loss))
 
-    @cached_property
-    def not_finite(self) -> list[Value]:
-        return [
-            value for value in self.step.parameters if value in self.gradient_of and not self.gradient_of[value].finite
-        ]
+class LiveNumbers(Numbers):
+    """Numbers whose step is still at hand, for the rules that run it again. `tensors` are the step's results."""
+
+    def __init__(self, step: TrainingStep, progress: Progress | None = None) -> None:
+        self.step, self._progress = step, progress
+        recorder = Recorder(len(step.run.steps), progress)
+        self.tensors = step(observer=recorder)
+        for name, value in step.run.inputs.items():
+            recorder.record(name, value)
+        stats = recorder.stats()
+        gradients = {value: stats[name] for value, name in step.gradients.items() if name in stats}
+        super().__init__(stats, gradients, stats[step.loss].sample[0] if step.loss in stats else None)
+        self.not_finite = [value for value in step.parameters if value in gradients and not gradients[value].finite]
+        self.finite = not self.not_finite and (self.loss is None or math.isfinite(self.loss))
+
+    def heartbeat(self, step: Step, read: Values, values: Values) -> None:
+        """An observer for follow-up runs, which keeps them open to cancelling."""
+        if self._progress:
+            self._progress(len(self.step.run.steps), len(self.step.run.steps))

@@ -36,7 +36,7 @@ class Rule:
 
     def finding(self, message: str, op: Operator | None = None, **fields: Any) -> Diagnostic:
         fields.setdefault("source", op and op.source)
-        return Diagnostic(self.code, self.severity, message, op=op and OpRef.of(op), **fields)
+        return Diagnostic(self.code, self.severity, message, op=OpRef.of(op) if op else None, **fields)
 
     @property
     def example_code(self) -> str:

@@ -28,7 +28,7 @@ class TextError(FormatError):
 
 
 def looks_like_text_program(text: str) -> bool:
-    return bool(_CALL.search(text)) and not _SCRIPT.search(text)
+    return bool(_CALL.search(text.replace("\xa0", " ").replace("\r", "\n"))) and not _SCRIPT.search(text)
 
 
 def read_text(text: str, file_name: str) -> Program:
@@ -103,7 +103,7 @@ class _Reader(Evaluator):
                 self.names.update(zip(names, results, strict=True))
             case _:
                 raise InvalidArgumentError(
-                    "A text program holds only assignments, op calls and `for i in repeat(n)`; it is never run as Python."
+                    "A text program is never run as Python: it holds assignments, op calls and `for i in repeat(n)`."
                 )
 
     def _repeat(self, loop: ast.For) -> None:

@@ -53,7 +53,7 @@ def call(
     Inputs come by position or by slot name, then attributes by position or by name. A number or a list of
     numbers as an input becomes a constant. `outputs` is how many are wanted, or the very variables to write.
     """
-    definition = find_op(name)
+    definition = find_op(_meant(name, arguments, keywords))
     given, attrs = _sort_arguments(definition, [*arguments], dict(keywords))
     like = _first_float(given.values())
     constant_type = attrs.get("dtype") if definition.type == "range" else like
@@ -75,7 +75,8 @@ def call(
         elif position >= count and slot.name.removesuffix("Out") in inputs:
             result = inputs[slot.name.removesuffix("Out")][0]  # such as batch norm's running mean
         else:
-            result = block.create_var(wish or new_name(block, name), dtype if differentiable else None)
+            shape = () if definition.type == "mean" else None  # a run gives every other shape
+            result = block.create_var(wish or new_name(block, name), dtype if differentiable else None, shape)
         written.setdefault(slot.name, []).append(result)
         results.append(result)
     block.append_op(definition.type, inputs, written, attrs)
@@ -107,6 +108,13 @@ def numbers_of(value: Any) -> Any:
     if array.dtype.kind not in "fiub":
         raise InvalidArgumentError(f"Expected a variable, a number or a list of numbers. But received {value!r:.60}.")
     return array
+
+
+def _meant(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str:
+    """Paddle's `sum` op adds a list and its `mean` has no axis, but sum(x) and mean(x, axis=1) are reductions."""
+    if name == "sum" and arguments and isinstance(arguments[0], Variable):
+        return "reduce_sum"
+    return "reduce_mean" if name == "mean" and (keywords or arguments[1:]) else name
 
 
 def _sort_arguments(

@@ -103,7 +103,7 @@ def _attrs(op: Operator, binding: Binding, tensor_attrs: dict[str, list[str]]) -
     attrs = {**definition.attrs, **binding.attrs}
     for name, value in op.attrs.items():
         ours = binding.ours(name)
-        if ours in definition.attrs:
+        if ours is not None and ours in definition.attrs:
             attrs[ours] = value
         elif ours is not None and name not in HARMLESS_ATTRS and ours not in definition.ignores:
             _refuse_attr(op, definition, name, value)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, MutableMapping
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
 from framework.backward.prune import needed_ops
 from framework.ir import EMPTY, NotFoundError, Operator, Program, Variable, current_program
+from framework.ir.dtypes import carries_gradient
 from framework.ops.flow import Flow
 from framework.ops.lazy import torch
+from framework.runtime.memory import GuardedRunner
 from framework.runtime.places import CPUPlace, Place, device_of
 from framework.runtime.random_values import initial_value
-from framework.runtime.runner import Observer, Runner, Values
+from framework.runtime.runner import Observer, Values
 from framework.runtime.steps import Step, prepare, require_kernels, schedule_frees
 
 
@@ -79,14 +82,10 @@ class Run:
         precise: bool = False,
     ) -> Values:
         """Return the fetched tensors by name. `state` changes only if the whole run succeeds."""
-        self.inputs, kept = self._load(feed, state)
+        self.inputs, kept = self._load(feed, state, precise)
         values = dict(self.inputs)
-        if precise:
-            values = {
-                name: v.double() if torch.is_tensor(v) and v.is_floating_point() else v for name, v in values.items()
-            }
         with torch.no_grad():
-            Runner(self.program, self.device, seed, observer, precise).run(self.steps, values)
+            GuardedRunner(self.program, self.device, seed, observer, precise).run_guarded(self.steps, values)
         for name in self.fetches:
             if name not in values:
                 raise NotFoundError(f"'{name}' cannot be fetched: no op that ran computes it, and it was not fed.")
@@ -94,7 +93,7 @@ class Run:
         state.update({name: values[name] for name in self.updates if name in values})
         return values
 
-    def _load(self, feed: Mapping[str, Any], state: Mapping[str, Any]) -> tuple[Values, Values]:
+    def _load(self, feed: Mapping[str, Any], state: Mapping[str, Any], precise: bool) -> tuple[Values, Values]:
         """The run's inputs on the device, and those of them to remember."""
         from framework.runtime.tensors import to_tensor
 
@@ -103,6 +102,8 @@ class Run:
             var = block.find_var(name)
             if var is None or var.kind == "other":
                 continue
+            if precise and carries_gradient(var.dtype) and var.dtype not in (None, "complex64", "complex128"):
+                var = replace(var, dtype="float64")
             if name in feed:
                 inputs[name] = to_tensor(feed[name], var, self.device)
                 if var.persistable:

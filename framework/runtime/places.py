@@ -31,7 +31,7 @@ def why_no_cuda() -> str | None:
     if torch.cuda.is_available():
         return None
     if torch.version.cuda is None:
-        return f"CUDA is not available: torch {torch.__version__} is a CPU-only build."
+        return f"CUDA is not available: torch {torch.version.__version__} is a CPU-only build."
     return "CUDA is not available: torch finds no NVIDIA GPU or driver."
 
 

@@ -80,7 +80,10 @@ class Runner:
         if call.tensor_attrs or len(keywords) != len(definition.keywords) or self.precise:
             keywords = self._keywords(op, call, values)
         arguments = [_argument(op, *pair, values) for pair in zip(definition.inputs, call.inputs, strict=True)]
-        return definition.kernel(*arguments, **keywords)
+        return self.invoke(op, call, arguments, keywords)
+
+    def invoke(self, op: Operator, call: Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        return call.definition.kernel(*arguments, **keywords)
 
     def _keywords(self, op: Operator, call: Call, values: Values) -> dict[str, Any]:
         takes, keywords = call.definition.keywords, dict(call.attrs)

@@ -36,7 +36,8 @@ class Step:
 
 def without_kernel(ops: list[Operator]) -> list[Operator]:
     """The ops among `ops`, and in their sub-blocks, that cannot be run."""
-    found, pending, seen = [], ops[::-1], set()
+    found, pending = [], ops[::-1]
+    seen: set[int] = set()
     while pending:
         op = pending.pop()
         if op.type in INPUT_OPS or op.type in MARKER_OPS:

@@ -7,7 +7,7 @@ from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import is_bias
 from framework.diagnostics.diagnostic import Diagnostic
-from framework.diagnostics.numbers import Numbers
+from framework.diagnostics.numbers import LiveNumbers
 from framework.diagnostics.rule import Rule
 
 RULE = Rule(
@@ -31,7 +31,7 @@ UPDATE_SIZE = 0.01
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    numbers = analysis.numbers
+    numbers = analysis.live
     if numbers is None or not numbers.finite:
         analysis.skip(RULE.code, "the gradients are not finite")
         return
@@ -62,7 +62,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         )
 
 
-def _where_it_dies(analysis: Analysis, numbers: Numbers, zero: set[Value]) -> dict[Value, Node | None]:
+def _where_it_dies(analysis: Analysis, numbers: LiveNumbers, zero: set[Value]) -> dict[Value, Node | None]:
     """The op at which each zero gradient became zero; None where that is harmless or another rule's business."""
     blame: dict[Value, Node | None] = {}
     for node in reversed(analysis.graph.nodes):
@@ -76,7 +76,7 @@ def _where_it_dies(analysis: Analysis, numbers: Numbers, zero: set[Value]) -> di
     return blame
 
 
-def _still_zero(numbers: Numbers, dead: list[Value]) -> list[Value]:
+def _still_zero(numbers: LiveNumbers, dead: list[Value]) -> list[Value]:
     """Update a copy of the weights, and again while that revives parameters: zero-initialised layers wake in turn."""
     step, results = numbers.step, numbers.tensors
     for _ in range(MOST_UPDATES if dead else 0):

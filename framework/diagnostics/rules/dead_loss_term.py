@@ -50,7 +50,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         cut = routes.first_cut(start) if start else None
         if start and cut and cut.cause not in seen:
             seen.add(cut.cause)
-            yield _finding(analysis, term, routes, start, cut, parameters)
+            yield _finding(analysis, term, routes, start, cut, varying)
 
 
 def _is_deliberate(analysis: Analysis, term: Value, terms: set[Value], alive: set[Value], varying: set[Value]) -> bool:
@@ -68,12 +68,14 @@ def _is_deliberate(analysis: Analysis, term: Value, terms: set[Value], alive: se
 
 
 def _finding(
-    analysis: Analysis, term: Value, routes: Routes, start: Value, cut: Cut, parameters: list[Value]
+    analysis: Analysis, term: Value, routes: Routes, start: Value, cut: Cut, varying: set[Value]
 ) -> Diagnostic:
     fix, advice = reopen(analysis, routes, [cut], lambda trial: term in trial.reach.downstream(trial.learners, _PASSES))
-    names = [value.name for value in parameters]
+    names = [value.name for value in analysis.learners if value in routes]
+    # The user knows the term by the name that it had before it was weighted.
+    shown = cut.value if cut.value in walk([term], lambda value: summands(value, varying)) else term
     return RULE.finding(
-        f"The term '{cut.value.name if cut.value.var.is_scalar else term.name}' changes the loss, but trains nothing",
+        f"The term '{shown.name}' changes the loss, but trains nothing",
         cut.op,
         detail=f"{cut}, so {words.subject(names, 'learns', 'learn')} nothing from this term",
         help=advice,

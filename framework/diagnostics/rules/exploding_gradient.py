@@ -24,7 +24,7 @@ RULE = Rule(
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    numbers = analysis.numbers
+    numbers = analysis.live
     if numbers is None or not numbers.finite:
         analysis.skip(RULE.code, "the gradients are not finite")
         return

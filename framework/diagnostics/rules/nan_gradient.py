@@ -36,7 +36,7 @@ _ADVICE = {
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    numbers = analysis.numbers
+    numbers = analysis.live
     if numbers is None or numbers.finite:
         return
     step, tracer = numbers.step, Tracer()

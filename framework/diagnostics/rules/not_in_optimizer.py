@@ -34,7 +34,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         names = [value.name for value in left_out]
         yield RULE.finding(
             words.subject(names, "gets", "get") + " a gradient that no optimizer applies",
-            help="No toggle helps. Give the optimizer these parameters, or freeze them if they should stay as they are.",
+            help="No toggle helps. Give the optimizer these parameters, or freeze them if they are to stay fixed.",
             parameters=names,
         )
 

@@ -25,7 +25,7 @@ RULE = Rule(
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    if analysis.numbers is None or not analysis.numbers.finite:
+    if analysis.live is None or not analysis.live.finite:
         analysis.skip(RULE.code, "the gradients are not finite")
         return
     threshold, found = analysis.thresholds.vanishing, descents(analysis)

@@ -1,0 +1,174 @@
+"""Estimate a run's memory before it is allocated, and refuse a run that is past the limit.
+
+A small run pays almost nothing: the guard lets ops go while their outputs are certain to be small. Before the
+first that might not be, it rehearses the rest of the run on meta tensors, which have shapes and no memory.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from framework.ir import EnforceNotMet, Operator, Program, ResourceExhaustedError, limits
+from framework.ops.call import Call
+from framework.ops.lazy import Tensor, torch
+from framework.runtime.runner import Observer, Runner, Values, hollow
+from framework.runtime.steps import Step
+
+SMALL_BYTES = 64 << 20
+_SMALL_ELEMENTS = SMALL_BYTES // 16
+_REHEARSED_FOR_REAL = 1 << 16  # bytes; shapes, indices and conditions are this small, and later ops need their values
+# The size of their output follows from the values of their inputs.
+_SIZED_BY_VALUE = frozenset({"range", "linspace", "logspace", "repeat_interleave", "bincount", "sequence_mask"})
+
+_cap: ContextVar[int | None] = ContextVar("memory cap", default=None)
+# By program: the runs, told apart by their ops and input shapes, that were rehearsed to their end, with their peaks.
+_rehearsed: weakref.WeakKeyDictionary[Program, dict[Any, int]] = weakref.WeakKeyDictionary()
+
+
+class TooLargeHere(Exception):
+    """Under `only_small_runs`: the run is large, or its size cannot be foreseen."""
+
+
+@contextmanager
+def only_small_runs(most_bytes: int) -> Iterator[None]:
+    token = _cap.set(most_bytes)
+    try:
+        yield
+    finally:
+        _cap.reset(token)
+
+
+class GuardedRunner(Runner):
+    def __init__(
+        self, program: Program, device: torch.device, seed: int, observer: Observer | None, precise: bool
+    ) -> None:
+        super().__init__(program, device, seed, observer, precise)
+        self._written = 0
+        self._safe_until = -1  # the top-level steps up to this one have been rehearsed
+        self._at = 0
+
+    def run_guarded(self, steps: list[Step], values: Values) -> None:
+        self._steps, self._values = steps, values
+        shapes = tuple((name, *value.shape) for name, value in values.items() if torch.is_tensor(value))
+        self._key = (hash(shapes), hash(tuple((id(step.op), len(step.frees)) for step in steps)), self.precise)
+        for self._at, step in enumerate(steps):  # noqa: B020
+            self.run([step], values)
+
+    def invoke(self, op: Operator, call: Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        if self._at <= self._safe_until:
+            return super().invoke(op, call, arguments, keywords)
+        if self._written > SMALL_BYTES or _most_elements(call, arguments, keywords) > _SMALL_ELEMENTS:
+            self._estimate()
+        results = super().invoke(op, call, arguments, keywords)
+        self._written += sum(tensor.nbytes for tensor in _tensors(results))
+        return results
+
+    def _estimate(self) -> None:
+        known = _rehearsed.setdefault(self.program, {})
+        peak, done = known.get(self._key), len(self._steps)
+        if peak is None:
+            rehearsal = _Rehearsal(self)
+            done = self._at + rehearsal.rehearse(self._steps[self._at :], dict(self._values))
+            peak = rehearsal.peak
+            if done == len(self._steps) and not rehearsal.used_values:
+                known[self._key] = peak
+        limits.RUN_BYTES.check(peak)
+        cap = _cap.get()
+        if cap is not None and (peak > cap or done < len(self._steps)):
+            raise TooLargeHere
+        # After an op whose output's size depends on its data, the guard looks again.
+        self._safe_until, self._written = done, 0
+
+
+class _Rehearsal(Runner):
+    def __init__(self, run: Runner) -> None:
+        super().__init__(run.program, run.device, run.seed, None, run.precise)
+        self.peak = self._live = 0
+        self.used_values = False  # a fed value decided a size, so the estimate holds for this run alone
+        self._counted: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._finalizers: list[weakref.finalize[Any, Any]] = []
+
+    def rehearse(self, steps: list[Step], values: Values) -> int:
+        """Returns how many steps could be rehearsed."""
+        done = 0
+        try:
+            self._count([*values.values()])
+            for step in steps:
+                self.used_values |= not isinstance(step.work, Call) or bool(step.work.tensor_attrs)
+                self.run([step], values)
+                done += 1
+        except ResourceExhaustedError:
+            raise
+        except EnforceNotMet:
+            pass  # the op needs a value that we do not have, or the real run will fail there too
+        finally:
+            for finalizer in self._finalizers:  # else the program's own tensors would keep it alive for good
+                finalizer.detach()
+        return done
+
+    def invoke(self, op: Operator, call: Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        slots = zip(call.definition.inputs, arguments, strict=True)
+        contents = [argument for slot, argument in slots if slot.name not in call.definition.shape_only]
+        real = not any(tensor.is_meta for tensor in _tensors(contents))
+        self.used_values |= call.definition.type in _SIZED_BY_VALUE
+        if real and call.definition.type == "range":  # no meta tensor can tell its length
+            start, end, step = (float(each) for each in arguments)
+            limits.RUN_BYTES.check(int(8 * min(abs(end - start) / abs(step or 1), 1e30)))
+        elif not real or _most_elements(call, arguments, keywords) > _REHEARSED_FOR_REAL:
+            on_meta = keywords | ({"device": torch.device("meta")} if "device" in keywords else {})
+            results = super().invoke(op, call, hollow(arguments), on_meta)
+            small = sum(tensor.nbytes for tensor in _tensors([results, contents])) <= _REHEARSED_FOR_REAL
+            if not (real and small):
+                return self._count(results)
+        return self._count(super().invoke(op, call, arguments, keywords))
+
+    def _count(self, results: Any) -> Any:
+        for tensor in _tensors(results):
+            storage = tensor.untyped_storage()
+            # A broadcast view is as good as allocated: whatever reads it will write that much.
+            if storage not in self._counted or tensor.nbytes > storage.nbytes():
+                size = max(tensor.nbytes, storage.nbytes())
+                self._counted.add(storage)
+                self._live += size
+                self._finalizers.append(weakref.finalize(storage, self._release, size))
+        self.peak = max(self.peak, self._live)
+        limits.RUN_BYTES.check(self.peak)
+        return results
+
+    def _release(self, size: int) -> None:
+        self._live -= size
+
+
+def _most_elements(call: Call, arguments: list[Any], keywords: dict[str, Any]) -> float:
+    """A crude bound on an op's output: the product of its inputs' sizes and of the numbers in its attributes."""
+    if call.definition.forward is not None or "runner" in keywords:
+        return 0  # a gradient is as large as its variable; the ops in a grad block are guarded one by one
+    bound = 1.0
+    for argument in arguments:
+        bound *= max(sum(tensor.numel() for tensor in _tensors(argument)), 1)
+    if call.definition.type in _SIZED_BY_VALUE:
+        for tensor in (tensor for tensor in _tensors(arguments) if tensor.numel() and not tensor.is_meta):
+            largest = float(tensor.abs().max()) or 1
+            bound *= max(largest, 1 / largest)
+    return bound * _product(keywords, floats="interp" in call.definition.type)
+
+
+def _product(value: Any, floats: bool) -> float:
+    if isinstance(value, dict | list | tuple):
+        return math.prod(_product(item, floats) for item in (value.values() if isinstance(value, dict) else value))
+    if type(value) is int or (floats and type(value) is float):
+        return float(min(max(value, 1), 1e30)) ** (3 if floats else 1)
+    return 1.0
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _tensors(item)
+    elif isinstance(value, torch.Tensor):
+        yield value
