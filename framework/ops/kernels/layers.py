@@ -140,8 +140,8 @@ def dropout(
     scale = _dropout_scale(dropout_prob, dropout_implementation, is_test)
     if is_test or dropout_prob == 0:
         return x if scale == 1 else x * scale, x.new_ones((), dtype=torch.uint8).expand(x.shape)
-    mask = x.new_empty(x.shape, dtype=torch.uint8).bernoulli_(1 - dropout_prob, generator=generator)
-    return torch.ops.aten.native_dropout_backward(x, mask.view(torch.bool), scale), mask
+    mask = (torch.rand(x.shape, generator=generator, device=x.device) >= dropout_prob).view(torch.uint8)
+    return (x * mask).mul_(scale), mask
 
 
 @dropout.grad("Mask")
@@ -149,7 +149,7 @@ def dropout_grad(mask: Any, dout: Tensor, *, dropout_prob: float, dropout_implem
     scale = _dropout_scale(dropout_prob, dropout_implementation, is_test)
     if is_test or dropout_prob == 0:
         return dout if scale == 1 else dout * scale
-    return torch.ops.aten.native_dropout_backward(dout, mask.to(torch.uint8).view(torch.bool), scale)
+    return (dout * mask).mul_(scale)
 
 
 @op(
