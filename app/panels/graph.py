@@ -1,0 +1,47 @@
+"""The graph: one component, however many variables the program has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import streamlit as st
+
+from framework.diagnostics import Report
+from framework.ir import Operator
+from framework.view import assets
+from framework.view.conversation import Conversation
+
+_STATE = "graph_conversation"
+_COMPONENT = "graph_canvas"
+
+
+def show_graph(
+    report: Report,
+    *,
+    key: str,
+    on_toggle: Callable[[str], None],
+    focus: int | None = None,
+    focus_nonce: int = 0,
+    path: Sequence[str] = (),
+    current: Operator | None = None,
+    hidden_gradients: bool = False,
+    height: int = 620,
+) -> None:
+    """Draw a report. The view stays as it is for as long as `key` does.
+
+    `focus` is the diagnostic to fly to, again whenever `focus_nonce` changes; `path` names variables to light;
+    `current` is the op whose grad op a lesson is on. `on_toggle` gets a variable's name before the script re-runs.
+    """
+    if st.session_state.get(_STATE, (None,))[0] != key:
+        st.session_state[_STATE] = key, Conversation(report)
+    conversation: Conversation = st.session_state[_STATE][1]
+    conversation.follow(report, focus, focus_nonce, path, current, hidden_gradients)
+
+    def on_request() -> None:
+        conversation.answer(st.session_state[_COMPONENT].get("request"), on_toggle)
+
+    # Registered on each run, because the registry belongs to the server and this module may outlive one.
+    canvas = st.components.v2.component("stopgrad_graph", css=assets.styles(), js=assets.script("streamlit.js"))
+    canvas(
+        key=_COMPONENT, data=conversation.message() | {"height": height}, height=height, on_request_change=on_request
+    )

@@ -1,0 +1,27 @@
+"""The canvas's script and styles, the same in the app and in an exported page."""
+
+from __future__ import annotations
+
+import json
+from functools import cache
+from importlib.resources import files
+
+from framework.view.svg import GLYPHS, legend_entries
+from framework.view.words import STATE_CLASS
+
+
+def read(*names: str) -> str:
+    return "\n".join(files(__name__).joinpath(name).read_text(encoding="utf-8") for name in names)
+
+
+@cache
+def script(host: str) -> str:
+    """The canvas, then `host`, the file that connects it to the app or to the page."""
+    marks = {"legend": legend_entries(), "glyphs": {STATE_CLASS[state]: shapes for state, shapes in GLYPHS.items()}}
+    parts = read("elements.js", "camera.js", "inspector.js", "search.js", "chrome.js", "canvas.js", host)
+    return f"const MARKS = {json.dumps(marks)};\n{parts}"
+
+
+@cache
+def styles() -> str:
+    return read("colours.css", "picture.css", "canvas.css")

@@ -1,0 +1,55 @@
+// The host of the canvas in the app. Streamlit calls this again with each new `data`, and may mount it anew,
+// so the canvases live here, by key.
+const hosts = new Map();
+
+function isDark(node) {
+  const probe = element("span", { style: "color: var(--st-background-color, white)" });
+  node.append(probe);
+  const [red, green, blue] = getComputedStyle(probe).color.match(/[\d.]+/g).map(Number);
+  probe.remove();
+  return red + green + blue < 384;
+}
+
+function download({ name, type, text }) {
+  const href = URL.createObjectURL(new Blob([text], { type }));
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+// One request is under way at a time: Streamlit would merge two, and a toggle would be lost.
+function newHost() {
+  const host = { queue: [] };
+  host.flush = () => {
+    host.canvas.root.setAttribute("aria-busy", host.queue.length > 0);
+    clearTimeout(host.retry);
+    if (!host.queue.length) return;
+    host.trigger("request", host.queue[0]);
+    host.retry = setTimeout(() => host.canvas.root.isConnected && host.flush(), 5000);
+  };
+  host.canvas = new Canvas((request) => {
+    if (host.queue.push({ ...request, ticket: Math.random().toString(36).slice(2) }) === 1) host.flush();
+  }, { exports: true });
+  return host;
+}
+
+export default function ({ data, parentElement, setTriggerValue }) {
+  if (!hosts.has(data.view)) hosts.set(data.view, newHost());
+  if (hosts.size > 8) hosts.delete([...hosts.keys()].find((view) => view !== data.view));
+  const host = hosts.get(data.view), { canvas } = host;
+  host.trigger = setTriggerValue;
+  if (canvas.root.parentNode !== parentElement) {
+    parentElement.querySelector(".canvas")?.remove();
+    parentElement.append(canvas.root);
+  }
+  canvas.root.style.height = `${data.height}px`;
+  canvas.root.classList.toggle("dark", isDark(parentElement));
+  if (host.outline !== data.outline) Object.assign(canvas, { selected: null, variable: null }).search.entries = null;
+  canvas.show(data.picture, host.goal === data.goal.number ? null : data.goal);
+  Object.assign(host, { goal: data.goal.number, outline: data.outline });
+  if (host.queue.length && host.queue[0].ticket === data.reply.ticket) {
+    host.queue.shift();
+    host.flush();
+    if (data.reply.index) canvas.search.setIndex(data.reply.index);
+    if (data.reply.file) download(data.reply.file);
+  }
+}

@@ -1,0 +1,233 @@
+"""What can be drawn of a program: a card for each op, feed and shared parameter. No flag changes any of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from framework.backward.graph import Body, FlowNode, Graph, Node, Value
+from framework.ir import Operator, Variable
+from framework.ops.definition import GradState
+from framework.ops.info import describe
+
+SMALL = 40  # up to this many ops, every parameter has a card of its own and every group starts open
+MOST_ROWS = 4
+MOST_FEEDS = 5  # more than these are drawn beside their readers instead of at the top
+CONSTANTS = frozenset({"fill_constant", "assign_value", "pd_op.full", "pd_op.full_int_array", "pd_op.assign_value_"})
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Card:
+    """An op with its outputs, or, with no `op`, one variable that comes from outside."""
+
+    op: Operator | None
+    outputs: list[Value]
+    inputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    state: GradState = GradState.HAS_GRAD_MAKER
+    stored: bool = False  # one of a training program's own grad or optimizer ops
+    shown: list[Value] = field(default_factory=list)  # the outputs that have a row
+    parameters: list[Value] = field(default_factory=list)  # those that only this op reads, as rows
+    constants: list[Operator] = field(default_factory=list)  # the constant ops folded into it
+    parent: Group | None = None
+    start: int = 0  # its place among all cards
+
+    @property
+    def id(self) -> str:
+        return f"c{self.start}"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Group:
+    """Cards that follow one another, so closing a group never makes a cycle."""
+
+    title: str
+    children: list[Card | Group]
+    owner: Operator | None = None  # the op whose sub-block this is
+    stored: bool = False
+    parent: Group | None = None
+    id: str = ""
+    start: int = 0
+    end: int = 0
+    ops: int = 0
+
+
+Item = Card | Group
+
+
+def cards_in(item: Item) -> Iterator[Card]:
+    pending = [item]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Card):
+            yield item
+        else:
+            pending += reversed(item.children)
+
+
+def enclosing(item: Item) -> list[Group]:
+    """The groups around an item, outermost first."""
+    groups = []
+    while item.parent is not None:
+        item = item.parent
+        groups.append(item)
+    return groups[::-1]
+
+
+class Cards:
+    """`items` are the cards in running order, with a group for each sub-block. `kept` is what the loss is made of."""
+
+    def __init__(self, graph: Graph, loss: Value | None, kept: Set[Value]) -> None:
+        self.graph, self.loss, self._kept = graph, loss, kept
+        self.of_op: dict[Operator, Card] = {}
+        self.of_value: dict[Value, Card] = {}
+        self._outer: dict[Value, Value] = {}  # a sub-block's view of a value -> the value outside
+        self._carried: dict[Value, Value] = {}  # a loop's state -> what its body leaves for the next pass
+        self._stored: dict[str, list[Item]] = {"backward": [], "optimize": []}
+        self._seen_blocks = {0}
+        items = self._body(graph.top)
+        self.small = sum(not card.stored for card in self.of_op.values()) <= SMALL
+        self._readers: dict[Value, list[Card]] = defaultdict(list)
+        for card in self.of_op.values():
+            for value in () if card.stored else dict.fromkeys(map(self.origin, card.inputs)):
+                self._readers[value].append(card)
+        feeds = [v for v in self._readers if v not in self.of_value and not (v.var.is_parameter or v.var.persistable)]
+        self.feeds: list[Item] = [self._leaf(value) for value in feeds] if len(feeds) <= MOST_FEEDS else []
+        self.items = self._with_leaves(items)
+        self.unread: list[Item] = [
+            self._leaf(v) for v in graph.leaves.values() if v not in self.of_value and (v.var.is_parameter or v is loss)
+        ]
+        titles = {"backward": "the program's own grad ops", "optimize": "the program's own optimizer"}
+        self.stored = [Group(titles[role], ops, stored=True) for role, ops in self._stored.items() if ops]
+
+    def origin(self, value: Value) -> Value:
+        while value in self._outer:
+            value = self._outer[value]
+        return value
+
+    def writers(self, value: Value) -> list[Value]:
+        """Where a value that an op reads comes from: in a loop, also from the pass before."""
+        return [self.origin(value), self._carried[value]] if value in self._carried else [self.origin(value)]
+
+    @cached_property
+    def of_name(self) -> dict[str, tuple[Card, Value]]:
+        """For each variable, the card that first writes it, or else first reads it."""
+        found: dict[str, tuple[Card, Value]] = {}
+        for value, card in self.of_value.items():
+            if value.producer is None or value.name not in found:
+                found[value.name] = card, value
+        for card in self.of_op.values():
+            for value in card.inputs:
+                found.setdefault(value.name, (card, value))
+        return found
+
+    def card_of(self, op: Operator) -> Card | None:
+        """Ops that only name a value, such as feed and fetch, are found at that value."""
+        if op in self.of_op:
+            return self.of_op[op]
+        names = (*op.output_names, *op.input_names)
+        return next((self.of_name[name][0] for name in names if name in self.of_name), None)
+
+    def _body(self, body: Body) -> list[Item]:
+        self._seen_blocks.add(body.block.idx)
+        items: list[Item] = []
+        for step in body.steps:
+            if isinstance(step, FlowNode):
+                card, blocks = self._flow(step)
+            elif step.implied:
+                card = self.of_op[step.op]
+                card.nodes = [*card.nodes, step]
+                self.of_value.update(dict.fromkeys(step.outputs, card))
+                continue
+            else:
+                card = Card(step.op, step.outputs, step.inputs, [step], step.info.gradient)
+                blocks = self._plain_blocks(step.op, body.current) if step.op.blocks else []
+            self._register(card)
+            if step.op.role != "forward" and not step.op.block.idx and self._kept.isdisjoint(card.outputs):
+                self._stored[step.op.role] += [*blocks, card]
+                for item in (*blocks, card):
+                    for each in cards_in(item):
+                        each.stored, each.shown = True, each.outputs[:MOST_ROWS]
+            else:
+                items += [*blocks, card]
+        return items
+
+    def _register(self, card: Card) -> Card:
+        if card.op:
+            self.of_op[card.op] = card
+        for value in card.outputs:
+            self.of_value[value] = card
+        return card
+
+    def _flow(self, step: FlowNode) -> tuple[Card, list[Item]]:
+        blocks: list[Item] = []
+        for number, body in enumerate(step.bodies):
+            for state, value in body.entry.items():
+                self._outer[value] = step.initial[state]
+                if step.flow.loop and state in body.results:
+                    self._carried[value] = body.results[state]
+            what = "loop body" if step.flow.loop else "if false" if number else "if true"
+            if children := self._body(body):
+                blocks.append(Group(f"block {body.block.idx}: {what}", children, step.op))
+        merges = [value.producer for value in step.final.values() if value.producer]
+        inputs = [*dict.fromkeys(value for merge in merges for value in merge.data)]
+        return Card(step.op, [*step.final.values()], inputs, merges), blocks
+
+    def _plain_blocks(self, owner: Operator, outside: dict[str, Value]) -> list[Item]:
+        """Sub-blocks that the backward pass does not look into, such as a `recurrent` op's."""
+        groups: list[Item] = []
+        for index in owner.blocks:
+            if index in self._seen_blocks:
+                continue
+            self._seen_blocks.add(index)
+            block, children, inside = self.graph.program.blocks[index], list[Item](), dict[str, Value]()
+            for op in block.ops:
+                reads = [value for name in op.input_names if (value := inside.get(name) or outside.get(name))]
+                writes = {name: Value(block.find_var(name) or Variable(block, name)) for name in op.output_names}
+                children += self._plain_blocks(op, outside | inside) if op.blocks else []
+                children.append(self._register(Card(op, [*writes.values()], reads, state=describe(op).gradient)))
+                inside |= writes
+            if children:
+                groups.append(Group(f"block {index}: inside {owner.type}", children, owner))
+        return groups
+
+    def _with_leaves(self, items: list[Item]) -> list[Item]:
+        """Fold constants and parameters into their one reader, and give the other leaves a card before their first."""
+        result: list[Item] = []
+        for item in items:
+            if isinstance(item, Group):
+                item.children = self._with_leaves(item.children)
+                result += [item] if item.children else []
+            elif not self._folded(item):
+                for read in item.inputs:
+                    value = self.origin(read)
+                    if value in self.of_value:
+                        continue
+                    if self.small or len(self._readers[value]) > 1 or not value.var.persistable:
+                        result.append(self._leaf(value))
+                    else:
+                        self.of_value[value] = item
+                        if value.var.is_parameter and any(read in node.sources for node in item.nodes):
+                            item.parameters.append(value)
+                used = [value for value in item.outputs if value in self._readers or value is self.loss]
+                results = [value for node in item.nodes for value in node.results]
+                item.shown = [v for v in used if v.var.kind != "other"][:MOST_ROWS] or (results or item.outputs)[:1]
+                result.append(item)
+        return result
+
+    def _folded(self, card: Card) -> bool:
+        op = card.op
+        if op is None or op.type not in CONSTANTS or card.inputs or len(card.outputs) != 1:
+            return False
+        readers = self._readers.get(card.outputs[0], [])
+        noise = not self.small or self.graph.program.dialect == "paddle3"
+        if not noise or len(readers) != 1 or card.state is GradState.MISSING or card.outputs[0] is self.loss:
+            return False
+        readers[0].constants.append(op)
+        self.of_op[op] = self.of_value[card.outputs[0]] = readers[0]
+        return True
+
+    def _leaf(self, value: Value) -> Card:
+        return self._register(Card(None, [value], shown=[value]))

@@ -1,0 +1,53 @@
+"""A view as a file, or as a notebook's output."""
+
+from __future__ import annotations
+
+from html import escape
+
+from framework.backward.graph import Graph
+from framework.diagnostics import Report
+from framework.diagnostics.engine import diagnose_graph
+from framework.ir import InvalidArgumentError, Program
+from framework.view.dot_file import dot_file
+from framework.view.faces import Side
+from framework.view.page import page
+from framework.view.svg_file import svg_file
+from framework.view.viewer import SIDES, Viewer
+
+FORMATS = {"svg": "image/svg+xml", "dot": "text/vnd.graphviz", "html": "text/html"}
+MODES: dict[str, tuple[Side, ...]] = {"forward": ("forward",), "grad": ("grad",), "both": SIDES}
+NOTEBOOK_BYTES = 400_000
+
+
+def export(viewer: Viewer, format: str, mode: str) -> str:
+    for what, given, known in (("format", format, FORMATS), ("mode", mode, MODES)):
+        if given not in known:
+            raise InvalidArgumentError(f"The {what} of a picture is one of {', '.join(known)}. But received {given!r}.")
+    if format == "html":
+        return page(viewer, mode)
+    return (svg_file if format == "svg" else dot_file)(viewer, MODES[mode])
+
+
+def render(report: Report, format: str = "svg", mode: str = "both") -> str:
+    """A report's program as the text of an "svg", "dot" or "html" file. The mode is "forward", "grad" or "both"."""
+    viewer = _on_first_finding(report)
+    if format != "html":  # nobody can open a group in a still picture
+        viewer.open_while_room(viewer.by_level())
+    return export(viewer, format, mode)
+
+
+def notebook_html(shown: Program | Report) -> str:
+    """The page in a frame of its own, so that it and the notebook cannot restyle or script each other."""
+    if isinstance(shown, Program):
+        shown = diagnose_graph(Graph(shown), why_no_run="displaying a program does not run it")
+    content = escape(page(_on_first_finding(shown), "forward", NOTEBOOK_BYTES))
+    style = "width:100%;height:560px;border:0"
+    return f'<iframe title="stopgrad" sandbox="allow-scripts" style="{style}" srcdoc="{content}"></iframe>'
+
+
+def _on_first_finding(report: Report) -> Viewer:
+    viewer = Viewer(report)
+    for first in report.findings[:1]:
+        viewer.reveal_finding(first)
+        viewer.path = first.path
+    return viewer

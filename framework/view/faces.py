@@ -1,0 +1,153 @@
+"""What each box and edge says. The grad side is the forward picture read upward, so the two share one layout."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal
+
+from framework.backward.graph import Value
+from framework.diagnostics.words import short_type
+from framework.ir import grad_var_name
+from framework.ops.binding import GRAD
+from framework.ops.definition import GradState
+from framework.view import words
+from framework.view.cards import MOST_ROWS, Card, Group, Item
+from framework.view.flows import Flows
+from framework.view.layout import Size
+from framework.view.scene import Edge, Scene
+
+Side = Literal["forward", "grad"]
+HEAD, ROW, LEAF, CLOSED, HEADING = 26, 21, 27, 46, 14  # heights
+TITLE_CHAR, NAME_CHAR, SMALL_CHAR = 7.4, 7.0, 5.9  # widths
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    name: str
+    text: str
+    stopped: bool
+    classes: list[str]
+
+
+@dataclass(slots=True)
+class Face:
+    title: str
+    classes: list[str]
+    state: GradState | None = None
+    note: str = ""  # a group's second line
+    above: list[Row] = field(default_factory=list)  # parameters
+    below: list[Row] = field(default_factory=list)  # outputs
+    tag: str = ""  # a finding's code
+    label: str = ""  # beside the edge that leaves it: a shape or a number
+    pill: str = ""  # the op that sums or seeds its gradient
+
+
+def size_of(item: Item, opened: bool) -> Size:
+    """Room for whatever either side says under any flags."""
+    if isinstance(item, Group):
+        title = words.columns(words.clipped(item.title)) * TITLE_CHAR
+        return (title + 30, HEADING) if opened else (max(title + 66, 236), CLOSED)
+    rows = [*item.parameters[:MOST_ROWS], *item.shown]
+    names = max((words.columns(words.clipped(grad_var_name(value.name))) for value in rows), default=0) * NAME_CHAR
+    if item.op is None:
+        return names + len(leaf_kind(item.outputs[0])) * SMALL_CHAR + 58, LEAF
+    title = words.columns(words.clipped(short_type(item.op)) + GRAD) * TITLE_CHAR
+    return max(names + 50, title + 42, 124), HEAD + ROW * len(rows)
+
+
+def leaf_kind(value: Value) -> str:
+    return "param" if value.var.is_parameter else "state" if value.var.persistable else "feed"
+
+
+class Faces:
+    """`path` names the variables to light, and `marked` is the op whose grad op a lesson is on."""
+
+    def __init__(
+        self, scene: Scene, flows: Flows, path: Collection[str], marked: Card | None, hidden_gradients: bool
+    ) -> None:
+        self.scene, self.flows, self.hidden_gradients = scene, flows, hidden_gradients
+        self._path, self._marked = set(path), marked and scene.box_of(marked)
+        homes = scene.outline.cards.of_name if path else {}
+        self._lit = {scene.box_of(homes[name][0]) for name in path if name in homes}
+
+    def face(self, box: Item, side: Side) -> Face:
+        side = "forward" if box.stored else side
+        face = self._group(box, side) if isinstance(box, Group) else self._card(box, side)
+        if findings := self.flows.findings(box):
+            face.classes.append(findings[0].severity)
+            face.tag = findings[0].code + (f" +{len(findings) - 1}" if findings[1:] else "")
+        face.classes += ["lit"] * (box in self._lit) + ["current"] * (box is self._marked) + ["stored"] * box.stored
+        leaving = [*self.scene.leaving[box]] or (box.shown if isinstance(box, Card) else [])
+        labels = [*dict.fromkeys(filter(None, (self._label(value, side) for value in leaving[:8])))]
+        face.label = words.clipped(", ".join(labels[:2]) + ", …" * (len(labels) > 2), 44)
+        return face
+
+    def edge_classes(self, edge: Edge) -> list[str]:
+        flows = self.flows
+        if edge.head.stored:
+            return ["stored"]
+        if any(flows.carries(read, reader) for _, read, reader in edge.reads):
+            classes = ["flows"]
+        else:
+            classes = ["stopped" if all(value.var in flows.stopped for value, _, _ in edge.reads) else "idle"]
+        lit = edge.head in self._lit and any(value.name in self._path for value, _, _ in edge.reads)
+        return classes + ["lit"] * lit + ["back"] * edge.loops_back
+
+    def _card(self, card: Card, side: Side) -> Face:
+        flows, rows = self.flows, [self._row(value, side) for value in card.shown]
+        if card.op is None:
+            kind = leaf_kind(card.outputs[0])
+            face = Face(kind, ["leaf", kind, *rows[0].classes], below=rows)
+        else:
+            face = Face(words.clipped(short_type(card.op)), ["op"], below=rows)
+            face.above = [self._row(value, side) for value in card.parameters[:MOST_ROWS]]
+            if not card.stored:
+                face.state = card.state
+                face.classes.append(words.STATE_CLASS[card.state])
+            if side == "grad" and flows.has_grad_op(card):
+                face.title += GRAD
+                face.classes.append("grad")
+            elif side == "grad":
+                face.classes.append("absent")
+        if side == "grad":
+            partials = max((flows.partials(value) for value in card.shown), default=0)
+            seeded = any(value in flows.reach.targets and value in flows.active for value in card.shown)
+            face.pill = f"sum of {partials}" if partials > 1 else "seed" if seeded else ""
+        return face
+
+    def _group(self, group: Group, side: Side) -> Face:
+        face = Face(words.clipped(group.title), ["group"], note=words.count(group.ops, "op"))
+        if group.stored:
+            return face
+        face.state = self.flows.worst_state(group)
+        face.classes.append(words.STATE_CLASS[face.state])
+        learning, parameters = self.flows.learning(group)
+        if parameters:
+            face.note += f" · {learning:,} of {words.count(parameters, 'param')} reached"
+        if side == "grad":
+            face.classes.append("grad" if self.flows.has_grad_op(group) else "absent")
+        return face
+
+    def _row(self, value: Value, side: Side) -> Row:
+        flows, text = self.flows, value.name
+        classes = ["starved"] * (value.name in flows.starved) + ["lit"] * (value.name in self._path)
+        if side == "grad" and value in flows.active:
+            text = grad_var_name(text)
+        elif side == "grad":
+            classes.append("absent")
+        return Row(value.name, text, value.var in flows.stopped, classes)
+
+    def _label(self, value: Value, side: Side) -> str:
+        numbers = self.flows.report.numbers
+        if side == "grad":
+            if value not in self.flows.active:
+                return ""
+            if numbers and value in numbers.gradient_of:
+                return "?" if self.hidden_gradients else words.brief(numbers.gradient_of[value])
+        stats = numbers.values.get(value.name) if numbers else None
+        # A run keeps the last version of each name, and a stored grad op's output is a gradient too.
+        secret = self.hidden_gradients and value.producer is not None and value.producer.op.role != "forward"
+        if stats and side == "forward" and len(stats.sample) <= 3 and not value.overwriter and not secret:
+            return f"= {words.brief(stats)}"
+        return words.shape_text(stats.shape if stats else value.var.shape)

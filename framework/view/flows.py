@@ -1,0 +1,104 @@
+"""Where the gradient goes under one report's flags, card by card.
+
+It is read off the reachability pass. Planning the grad ops would say the same, at many times the cost of a toggle.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property
+
+from framework.backward.graph import MERGE, Node, Value
+from framework.diagnostics import Diagnostic, Report
+from framework.ops.definition import GradState
+from framework.view.cards import Card, Group, Item
+from framework.view.outline import Outline
+from framework.view.words import STATE_CLASS
+
+_SEVERITIES = ("error", "warning", "note")
+
+
+class Flows:
+    def __init__(self, report: Report, outline: Outline) -> None:
+        self.report, self.outline = report, outline
+        self.reach, self.stopped = report.analysis.reach, report.analysis.stopped
+        self.active = self.reach.active
+        self.starved = {name for each in report.findings for name in each.parameters}
+
+    def differentiates(self, node: Node) -> bool:
+        """Whether the backward pass has a grad op for this node."""
+        if node.info.gradient is GradState.MISSING:
+            return False
+        return not self.active.isdisjoint(node.results) and not self.active.isdisjoint(node.sources)
+
+    def has_grad_op(self, item: Item) -> bool:
+        return any(self.differentiates(node) for card in self.outline.inside(item) for node in card.nodes)
+
+    def carries(self, read: Value, reader: Card) -> bool:
+        """Whether `reader` sends a gradient back to a value that it reads."""
+        return read in self.active and any(read in node.sources and self.differentiates(node) for node in reader.nodes)
+
+    def partials(self, value: Value) -> int:
+        """How many partial gradients a value gets. More than one are summed."""
+        if value not in self.active:
+            return 0
+        readers = [node for node in dict.fromkeys(value.consumers) if self.differentiates(node)]
+        merges = {node.op for node in readers if node.info is MERGE}  # a loop or branch has one grad op
+        ops = sum(node.sources.count(value) for node in readers if node.info is not MERGE)
+        return ops + len(merges) + (value in self.reach.targets)
+
+    def blamed(self, diagnostic: Diagnostic) -> Card | None:
+        cards = self.outline.cards
+        if (ref := diagnostic.op) and (card := cards.card_of(self.report.program.blocks[ref.block].ops[ref.index])):
+            return card
+        names = (*diagnostic.vars, *diagnostic.parameters)
+        return next((cards.of_name[name][0] for name in names if name in cards.of_name), None)
+
+    def findings(self, item: Item) -> list[Diagnostic]:
+        """Those that blame a card in `item`, the worst first."""
+        if isinstance(item, Card):
+            found = self._findings.get(item, [])
+        else:
+            found = [d for card, each in self._findings.items() if item.start <= card.start < item.end for d in each]
+        return sorted(found, key=lambda each: _SEVERITIES.index(each.severity))
+
+    def worst_state(self, group: Group) -> GradState:
+        states = {card.state for card in self.outline.inside(group)}
+        if any(group.start <= card.start < group.end for card in self._stops):
+            states.add(GradState.STOPPED)
+        return max(states, key=[*STATE_CLASS].index)
+
+    def learning(self, group: Group) -> tuple[int, int]:
+        """How many of a group's parameters get a gradient, and how many it has."""
+        found = [value for value, place in self._parameters if group.start <= place < group.end]
+        return sum(value in self.active for value in found), len(found)
+
+    @cached_property
+    def _findings(self) -> dict[Card, list[Diagnostic]]:
+        found = defaultdict(list)
+        for diagnostic in self.report.diagnostics:
+            if card := self.blamed(diagnostic):
+                found[card].append(diagnostic)
+        return found
+
+    @cached_property
+    def _parameters(self) -> list[tuple[Value, int]]:
+        """Without running statistics, which no op would ever send a gradient."""
+        homes = self.outline.cards.of_value
+        return [
+            (value, homes[value].start)
+            for value in self.reach.graph.parameters
+            if homes[value].op is None or value in homes[value].parameters
+        ]
+
+    @cached_property
+    def _stops(self) -> list[Card]:
+        """Where a flag ends a gradient. Paddle also flags feeds, constants and scratch outputs, which ends none."""
+        stopped, reached = self.stopped, self.reach.reached
+        return [
+            card
+            for value, card in self.outline.cards.of_value.items()
+            if value.var in stopped
+            and (value.producer.sources if value.producer else value.var.is_parameter)
+            and any(value in node.sources and not reached.isdisjoint(node.results) for node in value.consumers)
+        ]

@@ -1,0 +1,124 @@
+"""A program's cards as a tree of groups, in which no level is longer than a screen can show."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from itertools import groupby, pairwise
+
+from framework.backward.graph import Graph, Value
+from framework.ir.allocation import many_objects
+from framework.view import positions
+from framework.view.cards import Card, Cards, Group, Item, cards_in
+from framework.view.scopes import Path, layer_name, parameter_name, paths_of
+
+LONGEST_LEVEL = 14
+PARTS = 6  # what a longer level is divided into
+SMALLEST_GROUP = 3
+
+
+class Outline:
+    def __init__(self, graph: Graph, loss: Value | None, kept: set[Value]) -> None:
+        with many_objects():
+            self.cards = cards = Cards(graph, loss, kept)
+            self._layers = 0
+            children = [*cards.feeds, *self._arranged(cards.items)]
+            few = len(cards.unread) <= SMALLEST_GROUP
+            children += cards.unread if few else [Group("read by no op", self._divided(cards.unread))]
+            for group in cards.stored:
+                group.children = self._divided(group.children, longest=LONGEST_LEVEL)
+            self.root = Group("", [*children, *cards.stored])
+            self.all: list[Card] = []
+            self.groups: dict[str, Group] = {}
+            self._number(self.root)
+
+    def find(self, id: str) -> Item | None:
+        if id[:1] == "c" and id[1:].isdecimal() and int(id[1:]) < len(self.all):
+            return self.all[int(id[1:])]
+        return self.groups.get(id)
+
+    def inside(self, item: Item) -> list[Card]:
+        return [item] if isinstance(item, Card) else self.all[item.start : item.end]
+
+    def _arranged(self, items: list[Item]) -> list[Item]:
+        for item in items:
+            if isinstance(item, Group):
+                item.children = self._arranged(item.children)
+        return self._by_scope([*zip(items, paths_of(items, self.cards), strict=True)], 0)
+
+    def _by_scope(self, placed: list[tuple[Item, Path]], depth: int) -> list[Item]:
+        children: list[Item] = []
+        uses: Counter[str] = Counter()
+        for name, members in groupby(placed, lambda each: each[1][depth] if depth < len(each[1]) else ""):
+            run = [*members]
+            if not name or sum(isinstance(item, Group) or item.op is not None for item, _ in run) < SMALLEST_GROUP:
+                children += [item for item, _ in run]
+            elif len(run) > 0.9 * len(placed) and depth == 0:  # the model itself: a box around everything says nothing
+                return self._by_scope([(item, path[1:] if path[:1] == (name,) else ()) for item, path in placed], 0)
+            else:
+                uses[name] += 1
+                title = name if uses[name] == 1 else f"{name} ({uses[name]})"
+                inner = self._by_scope(run, depth + 1)
+                if len(inner) == 1 and isinstance(inner[0], Group) and not inner[0].owner:
+                    title, inner = f"{title}/{inner[0].title}", inner[0].children
+                children.append(Group(title, inner))
+        return children if self.cards.small else self._divided(children)
+
+    def _divided(self, items: list[Item], longest: int = LONGEST_LEVEL) -> list[Item]:
+        if len(items) <= longest:
+            return items
+        cost = positions.costs(items, self.cards)
+        starts = None if items[0].stored else positions.repeats(items, cost)
+        if starts is None or not all(isinstance(item, Card) and item.op for item in items[starts[0] : starts[1]]):
+            return self._by_position(items, cost)
+        layers: list[Item] = []
+        for start, end in pairwise(starts):
+            self._layers += 1
+            layers.append(Group(f"layer {self._layers}", self._by_position(items[start:end], cost[start:end])))
+        before, after = slice(starts[0]), slice(starts[-1], None)
+        return [
+            *self._part(items[before], cost[before]),
+            *self._by_position(layers, [0] * len(layers), longest=PARTS + 2),
+            *self._part(items[after], cost[after]),
+        ]
+
+    def _by_position(self, items: list[Item], cost: list[int], longest: int = LONGEST_LEVEL) -> list[Item]:
+        if len(items) <= longest:
+            return items
+        cuts = positions.boundaries(cost, min(PARTS, max(2, math.ceil(len(items) / (longest - 2)))))
+        return [each for a, b in pairwise(cuts) for each in self._part(items[a:b], cost[a:b], longest)]
+
+    def _part(self, items: list[Item], cost: list[int], longest: int = LONGEST_LEVEL) -> list[Item]:
+        if len(items) < SMALLEST_GROUP:
+            return items
+        return [Group(self._title(items), self._by_position(items, cost, longest))]
+
+    def _title(self, items: list[Item]) -> str:
+        names = [item.title for item in items if isinstance(item, Group)]
+        if len(names) * 2 < len(items):
+            names = [layer_name(name) for item in items if (name := parameter_name(item, self.cards))]
+        if names and not items[0].stored:
+            return names[0] if names[0] == names[-1] else _span(names[0], names[-1])
+        ops = [card.op for item in (items[0], items[-1]) for card in cards_in(item) if card.op]
+        return f"ops {ops[0].index}–{ops[-1].index}" if ops else "inputs"
+
+    def _number(self, group: Group) -> None:
+        group.id, group.start = f"g{len(self.groups)}", len(self.all)
+        self.groups[group.id] = group
+        for child in group.children:
+            child.parent = group
+            if isinstance(child, Group):
+                self._number(child)
+                group.ops += child.ops
+            else:
+                child.start = len(self.all)
+                self.all.append(child)
+                group.ops += (child.op is not None) + len(child.constants)
+        group.end = len(self.all)
+        group.stored = group.start < group.end and self.all[group.start].stored and group.title != ""
+
+
+def _span(first: str, last: str) -> str:
+    if first.startswith("layer ") and last.startswith("layer "):
+        return f"layers {first.removeprefix('layer ')}–{last.removeprefix('layer ')}"
+    return f"{first} … {last}"

@@ -1,0 +1,96 @@
+"""One HTML file with the findings and the canvas. It loads nothing, so the views that it offers are drawn ahead."""
+
+from __future__ import annotations
+
+import copy
+import json
+from html import escape
+
+from framework.diagnostics import Diagnostic, Report
+from framework.diagnostics.text import diagnostic_text, printable, summary
+from framework.view import assets
+from framework.view.details import Data
+from framework.view.viewer import Viewer
+
+MOST_BYTES = 3_000_000  # of views of opened groups
+MOST_FINDINGS_DRAWN = 20
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+
+
+def page(viewer: Viewer, mode: str, most_bytes: int = MOST_BYTES) -> str:
+    report = viewer.report
+    title = printable(report.program.origin.file_name) if report.program.origin else "program"
+    data = json.dumps(_views(copy.copy(viewer), most_bytes) | {"mode": mode}, ensure_ascii=False, separators=(",", ":"))
+    data = data.replace("<", "\\u003c").encode("utf-8", "backslashreplace").decode()
+    return f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<title>stopgrad: {escape(title)}</title>
+<style>{assets.styles()}{assets.read("page.css")}</style></head>
+<body class="stopgrad">
+<aside><h1>{escape(title)}</h1>{_findings(report)}</aside>
+<main></main>
+<script type="application/json" id="views">{data}</script>
+<script type="module">{assets.script("page.js")}</script>
+</body></html>
+"""
+
+
+def _views(viewer: Viewer, most_bytes: int) -> Data:
+    """The view as it is, the overview, one for each finding, and one for each group while there is room."""
+    views: Data = {}
+    details: Data = {}
+
+    def keep(name: str) -> int:
+        picture = viewer.picture()
+        new = {id: each for id, each in picture.pop("details").items() if id not in details}
+        details.update(new)
+        views[name] = picture
+        return len(json.dumps([picture, new]))
+
+    viewer.opened = [*viewer.opened]
+    keep("start")
+    viewer.path, viewer.current = (), None
+    blamed = []
+    for number, diagnostic in enumerate(viewer.report.diagnostics[:MOST_FINDINGS_DRAWN]):
+        viewer.overview()
+        card, viewer.path = viewer.reveal_finding(diagnostic), diagnostic.path
+        blamed.append(card and card.id)
+        keep(f"finding{number}")
+    viewer.path, viewer.opened = (), []
+    keep(viewer.outline.root.id)
+    for group in viewer.by_level():
+        if most_bytes <= 0:
+            break
+        viewer.opened = []
+        viewer.reveal(group)
+        most_bytes -= keep(group.id)
+    index = {
+        kind: [entry for entry in entries if entry[1] in details or entry[1] in views]
+        for kind, entries in viewer.index().items()
+    }
+    whole = all(id in views for id in viewer.outline.groups)
+    return {"views": views, "details": details, "blamed": blamed, "index": index, "whole": whole}
+
+
+def _findings(report: Report) -> str:
+    def paragraph(text: str, kind: str = "remark") -> str:
+        return f'<p class="{kind}">{escape(printable(text))}</p>'
+
+    parts = [paragraph(summary(report), "summary")]
+    parts += [_finding(number, each) for number, each in enumerate(report.diagnostics)]
+    parts += map(paragraph, report.notes)
+    for reason in dict.fromkeys(each.reason for each in report.skipped):
+        checks = ", ".join(each.check for each in report.skipped if each.reason == reason)
+        parts.append(paragraph(f"Not checked: {checks} ({reason})."))
+    return "\n".join(parts)
+
+
+def _finding(number: int, diagnostic: Diagnostic) -> str:
+    head = f"{diagnostic.severity}[{diagnostic.code}]: {diagnostic.message}"
+    rest = "\n".join(line.strip() for line in diagnostic_text(diagnostic).removeprefix(head).strip().split("\n"))
+    return (
+        f'<article class="finding {diagnostic.severity}" data-finding="{number}">'
+        f"<button>{diagnostic.severity} · {diagnostic.code}</button>"
+        f"<p>{escape(printable(diagnostic.message))}</p><pre>{escape(printable(rest))}</pre></article>"
+    )
