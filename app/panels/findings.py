@@ -1,0 +1,98 @@
+"""The findings with their repairs, the parameters, and what could not be checked."""
+
+from __future__ import annotations
+
+import streamlit as st
+
+from framework.diagnostics import words
+from framework.diagnostics.diagnostic import Diagnostic, Fix
+from framework.diagnostics.report import Report
+from framework.diagnostics.rule import find_rule
+from framework.diagnostics.text import printable, summary
+from panels import markup, parameters, session, values, variables
+from panels.markup import Html, paragraph, tag
+from panels.workbench import Workbench
+
+PAGE = 8
+
+
+def show(bench: Workbench) -> None:
+    report = bench.report
+    if report.findings:
+        markup.show(paragraph(tag("b", summary(report))), style="summary")
+    else:
+        caveat = [markup.hint("Some checks were not made: see below.")] if report.skipped else []
+        markup.show(markup.box("good", markup.signed("good", summary(report)), *caveat), style="summary")
+    pages = -(-len(report.diagnostics) // PAGE)
+    first = (st.pagination(pages, key=f"findings-{bench.identity}-{pages}") - 1) * PAGE if pages > 1 else 0
+    for index, diagnostic in enumerate(report.diagnostics[first : first + PAGE], first):
+        with st.container(border=True, gap="xsmall"):
+            _card(bench, index, diagnostic)
+    parameters.show(bench)
+    _not_checked(bench, report)
+
+
+def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
+    severity, fix = diagnostic.severity, diagnostic.fix
+    parts = [
+        paragraph(tag("span", f"{markup.SIGNS[severity]} {severity}: {diagnostic.code}", style=f"sign {severity}"))
+    ]
+    parts.append(paragraph(diagnostic.message))
+    if diagnostic.place:
+        line = f"\n{diagnostic.source.code}" if diagnostic.source and diagnostic.source.code else ""
+        parts.append(tag("pre", diagnostic.place, line))
+    parts += [paragraph(text) for text in (diagnostic.detail, diagnostic.help) if text]
+    markup.show(*parts, *([_consequence(fix)] if fix else []), style="finding")
+    with st.container(horizontal=True, gap="xsmall"):
+        if fix:
+            st.button(
+                "Apply anyway" if fix.loses else "Apply the repair",
+                key=f"repair-{index}",
+                type="secondary" if fix.loses else "primary",
+                on_click=session.guarded(bench.change),
+                args=(fix.stop, fix.unstop, fix.origins),
+            )
+        if diagnostic.op:
+            st.button("Show in graph", key=f"fly-{index}", on_click=_fly, args=(bench, index))
+        if diagnostic.parameters:
+            st.button("Why?", key=f"why-{index}", on_click=variables.ask, args=(bench, diagnostic.parameters[0]))
+        if fix:
+            with st.popover("Code", key=f"code-{index}"):
+                st.caption("The same change in your own program:")
+                st.code(printable(fix.code), wrap_lines=True, width=460)
+    markup.show(_explanation(diagnostic.code))
+
+
+def _consequence(fix: Fix) -> Html:
+    change = f"{'set' if fix.stop else 'clear'} stop_gradient on {words.listing(fix.origins)}"
+    kind, verdict = ("warning", "Harmful repair") if fix.loses else ("good", "Harmless repair")
+    effect = words.effect(fix.gains, fix.loses)
+    return markup.box(kind, markup.signed(kind, tag("b", verdict, ": "), f"{change}. Then {effect}."))
+
+
+def _explanation(code: str) -> Html:
+    rule = find_rule(code)
+    return markup.folded(
+        f"Explain {code}",
+        paragraph(rule.summary),
+        tag("pre", rule.example_code),
+        paragraph(tag("b", "In Paddle: "), rule.paddle),
+        paragraph(tag("b", "In PyTorch: "), rule.pytorch),
+    )
+
+
+def _not_checked(bench: Workbench, report: Report) -> None:
+    by_reason: dict[str, list[str]] = {}
+    for each in report.skipped:
+        by_reason.setdefault(each.reason, []).append(each.check)
+    if by_reason:
+        lines = [markup.hint(f"{', '.join(checks)} ({reason})") for reason, checks in by_reason.items()]
+        markup.show(markup.heading("Not checked"), *lines, style="skipped")
+        values.offer(bench)
+    if report.notes:
+        markup.show(markup.heading("Assumed"), *map(markup.hint, report.notes), style="notes")
+
+
+def _fly(bench: Workbench, index: int) -> None:
+    bench.view.finding = index
+    bench.view.flights += 1

@@ -1,0 +1,130 @@
+"""A run's numbers: gradient flow by depth, norms, the terms of the loss and a finite-difference check."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import streamlit as st
+
+from framework.diagnostics import isolated, words
+from framework.diagnostics.depth import gradient_flow
+from framework.diagnostics.experiments import GradientCheck
+from framework.diagnostics.terms import loss_terms
+from framework.ir import InvalidArgumentError
+from framework.teaching.stepper import number_text
+from panels import charts, markup, session, values
+from panels.markup import tag
+from panels.workbench import Workbench
+
+ROWS = 30
+
+
+def show(bench: Workbench) -> None:
+    numbers = bench.report.numbers
+    values.label_random(bench)
+    if numbers is None or not numbers.gradients:
+        values.explain_absence(bench)
+    else:
+        _flow(bench)
+    _thresholds(bench)
+    for title, section, ready in (
+        ("Gradient norm of each variable", _norms, numbers is not None and bool(numbers.gradients)),
+        ("Terms of the loss", _terms, bench.report.loss is not None),
+        ("Finite-difference check", _check, bench.can_run and not bench.report.analysis.reach.missing),
+        ("Your own feeds and weights", values.upload, True),
+    ):
+        if ready and (expander := st.expander(title, key=f"section-{title}", on_change="rerun")).open:
+            with expander:
+                section(bench)
+
+
+def _flow(bench: Workbench) -> None:
+    report = bench.report
+    rows = gradient_flow(report.analysis)
+    drawn = [row for row in rows if 0 < row[2] < math.inf]
+    loss = report.numbers.loss if report.numbers else None
+    parts = [markup.heading("Gradient flow by depth")]
+    parts += [markup.hint(f"The loss is {number_text(loss)}. Each dot is a parameter.")] if loss is not None else []
+    names = {row[0] for row in drawn}
+    if others := [name for name, state in report.parameters.items() if state.norm is not None and name not in names]:
+        parts.append(markup.hint(f"Not drawn, because the gradient is zero or not finite: {words.listing(others)}."))
+    markup.show(*parts)
+    if drawn:
+        charts.gradient_flow(drawn, bench.thresholds)
+
+
+def _thresholds(bench: Workbench) -> None:
+    def setter(which: str) -> Any:
+        return lambda value: _set_threshold(bench, which, value)
+
+    with st.container(horizontal=True, wrap=False):
+        for which, label in (("vanishing", "Vanishing: norm below"), ("exploding", "Exploding: norm above")):
+            shown = f"{getattr(bench.thresholds, which):g}"
+            st.text_input(label, **session.bound(f"threshold-{which}", shown, setter(which)))
+
+
+def _set_threshold(bench: Workbench, which: str, text: str) -> None:
+    try:
+        thresholds = replace(bench.thresholds, **{which: float(text)})
+    except ValueError:
+        raise InvalidArgumentError(f"A threshold is a number, such as 1e-6. But received '{text}'.") from None
+    if not 0 < thresholds.vanishing < thresholds.exploding < math.inf:
+        raise InvalidArgumentError("The thresholds must be positive, and the vanishing one the smaller.")
+    had_run, bench.thresholds = bench.now.measured is not None, thresholds
+    bench.refresh()
+    if had_run:
+        bench.run()
+
+
+def _norms(bench: Workbench) -> None:
+    numbers = bench.report.numbers
+    assert numbers is not None
+    wanted = st.text_input("Filter by name", key=f"norms-{bench.identity}").strip().lower()
+    found = [(name, stats) for name, stats in numbers.gradients.items() if wanted in name.lower()]
+    place, pages = st.empty(), -(-len(found) // ROWS)
+    first = (st.pagination(pages, key=f"norms-{bench.identity}-{pages}") - 1) * ROWS if pages > 1 else 0
+    rows = [
+        [tag("code", name), *(tag("span", number_text(each), style="nowrap") for each in (s.norm, s.low, s.high))]
+        for name, s in found[first : first + ROWS]
+    ]
+    with place:
+        markup.show(markup.table(["variable", "gradient norm", "min", "max"], rows), style="norms")
+
+
+def _terms(bench: Workbench) -> None:
+    rows = [
+        [
+            tag("code", term.name),
+            tag("span", "" if term.value is None else number_text(term.value), style="nowrap"),
+            words.listing(term.parameters, most=12) or markup.signed("warning", "no parameter"),
+        ]
+        for term in loss_terms(bench.report.analysis)
+    ]
+    markup.show(markup.table(["term", "value", "its gradient reaches"], rows), style="terms")
+
+
+def _check(bench: Workbench) -> None:
+    with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
+        name = st.selectbox("Parameter", [*bench.report.parameters], format_func=markup.label, key="checked")
+        st.button("Check", on_click=_start_check, args=(bench, name), disabled=name is None)
+    check = bench.now.check
+    if check and check.parameter == name:
+        kind = "good" if check.agrees else "warning"
+        rows = [[position, f"{ours:.6g}", f"{measured:.6g}"] for position, ours, measured in check.rows]
+        table = markup.table(["element", "backward pass", "finite difference"], rows)
+        markup.show(markup.box(kind, markup.signed(kind, check)), table, style="check")
+
+
+def _start_check(bench: Workbench, name: str) -> None:
+    outcome, analysis, feed, device = bench.now, bench.analysis_with(bench.toggles), dict(bench.feed), bench.device
+
+    def deliver(check: GradientCheck) -> None:
+        outcome.check = check
+
+    bench.start(
+        "Checking against finite differences",
+        lambda progress: isolated.check_gradient(analysis, name, feed, device, progress=progress),
+        deliver,
+    )

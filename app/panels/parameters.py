@@ -1,0 +1,50 @@
+"""The table of parameters, those without a gradient first."""
+
+from __future__ import annotations
+
+import streamlit as st
+
+from framework.teaching.stepper import number_text
+from panels import markup
+from panels.workbench import Workbench
+
+ROWS = 25
+# By state, in the order of the table.
+_STATES = {
+    "error": ("error", "none: behind a missing grad maker"),
+    "blocked": ("error", "none: blocked"),
+    "unused": ("warning", "none: unused"),
+    "zero": ("warning", "always zero"),
+    "learns": ("good", "gets a gradient"),
+    "frozen": ("neutral", "none: frozen"),
+}
+
+
+def show(bench: Workbench) -> None:
+    report, order = bench.report, [*_STATES]
+    if not report.parameters:
+        return
+    states = sorted(report.parameters.items(), key=lambda item: order.index(item[1].state))
+    shown, first = states, 0
+    markup.show(markup.heading("Parameters"))
+    if len(states) > ROWS:
+        wanted = st.text_input(
+            "Filter the parameters",
+            key=f"filter-{bench.identity}",
+            placeholder=f"Filter {len(states):,} parameters by name",
+            label_visibility="collapsed",
+        )
+        shown = [item for item in states if wanted.strip().lower() in item[0].lower()]
+    place = st.empty()
+    if (pages := -(-len(shown) // ROWS)) > 1:
+        first = (st.pagination(pages, key=f"parameters-{bench.identity}-{pages}") - 1) * ROWS
+    measured = any(state.norm is not None for _, state in states)
+    rows = []
+    for name, state in shown[first : first + ROWS]:
+        kind, text = _STATES[state.state]
+        if state.gradient and report.analysis.reach.missing:
+            kind, text = "neutral", "reached, once the error is cleared"
+        norm = markup.tag("span", "" if state.norm is None else number_text(state.norm), style="nowrap")
+        rows.append([markup.tag("code", name), markup.signed(kind, text), *([norm] if measured else [])])
+    with place:
+        markup.show(markup.table(["name", "gradient", *(["norm"] if measured else [])], rows), style="parameters")

@@ -1,0 +1,54 @@
+"""The device, when to run, and which ops to treat as if they had no grad maker."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from framework.ops.lazy import torch
+from framework.runtime.places import why_no_cuda
+from panels import markup, session
+from panels.workbench import Workbench
+
+
+def show(bench: Workbench) -> None:
+    with st.container(width=400):
+        unasked = session.bound("unasked", bench.runs_unasked, lambda value: _run_unasked(bench, value))
+        st.toggle("Run the numbers after every toggle", **unasked)
+        assumed = sorted(bench.program.without_grad_maker)
+        st.multiselect(
+            "What if these ops had no grad maker?",
+            sorted({node.op.type for node in bench.graph.nodes} | {*assumed}),
+            format_func=markup.label,
+            placeholder="Choose op types",
+            **session.bound(f"without-{bench.identity}", assumed, lambda types: _assume(bench, types)),
+        )
+        _device(bench)
+
+
+def _device(bench: Workbench) -> None:
+    reason = why_no_cuda()
+    devices = ["cpu"] if reason else ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    st.radio("Device", devices, horizontal=True, **session.bound("device", bench.device, lambda d: _move(bench, d)))
+    if reason:
+        markup.show(markup.hint(reason))
+
+
+def _move(bench: Workbench, device: str) -> None:
+    bench.device = device
+    bench.refresh()
+
+
+def _run_unasked(bench: Workbench, value: bool) -> None:
+    bench.runs_unasked = value
+    if value and bench.now.measured is None:
+        bench.run()
+
+
+def _assume(bench: Workbench, types: Sequence[str]) -> None:
+    program = bench.program.clone()
+    program.without_grad_maker = {*types}
+    for old, new in zip(bench.program.list_vars(), program.list_vars(), strict=True):
+        new.stop_gradient = old in bench.as_opened
+    bench.replace(program)

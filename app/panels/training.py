@@ -1,0 +1,74 @@
+"""Some steps of gradient descent under the flags as they are and as they were, side by side."""
+
+from __future__ import annotations
+
+import math
+
+import streamlit as st
+
+from framework.diagnostics import isolated
+from framework.diagnostics.numbers import Progress
+from framework.ir import EnforceNotMet
+from framework.teaching.stepper import number_text
+from panels import charts, markup, values
+from panels.workbench import Toggles, Workbench
+
+MOST_STEPS = 1000
+Curves = dict[str, list[float] | str]
+
+
+def show(bench: Workbench) -> None:
+    markup.show(markup.hint("Gradient descent on one batch. Toggle a flag and train again to compare the curves."))
+    if not bench.can_run:
+        return values.explain_absence(bench)
+    values.label_random(bench)
+    with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
+        kept = {"persist_state": "session"}
+        steps = st.number_input("Steps", 2, MOST_STEPS, 40, 10, key="train-steps", **kept)
+        usual = bench.lesson.learning_rate if bench.lesson else 0.01
+        rate = st.number_input("Learning rate", 0.0, None, usual, format="%g", key=f"rate-{bench.identity}", **kept)
+        st.button("Train", type="primary", on_click=_train_as_entered, args=(bench,))
+    curves = bench.now.curves
+    if curves and bench.now.curve_settings == (steps, rate):
+        charts.loss_curves({name: losses for name, losses in curves.items() if isinstance(losses, list)})
+        rows = [[name, _summary(losses)] for name, losses in curves.items()]
+        markup.show(markup.table(["flags", "loss"], rows), style="curves")
+
+
+def train(bench: Workbench, steps: int, rate: float) -> None:
+    versions = {bench.toggles.flipped: "now"}
+    if bench.history:
+        versions.setdefault(bench.history[-1].flipped, "before the last toggle")
+    versions.setdefault(frozenset(), "as opened")
+    analyses = {name: bench.analysis_with(Toggles(flipped)) for flipped, name in versions.items()}
+    outcome, feed, device = bench.now, dict(bench.feed), bench.device
+
+    def work(progress: Progress) -> Curves:
+        curves: Curves = {}
+
+        def overall(done: int, total: int) -> None:
+            progress(len(curves) * total + done, len(analyses) * total)
+
+        for name, analysis in analyses.items():
+            try:
+                curves[name] = isolated.train(analysis, steps, rate, feed, device, progress=overall)
+            except EnforceNotMet as error:
+                curves[name] = error.message.partition("\n")[0]
+        return curves
+
+    def deliver(curves: Curves) -> None:
+        outcome.curves, outcome.curve_settings = curves, (steps, rate)
+
+    bench.start("Training", work, deliver)
+
+
+def _train_as_entered(bench: Workbench) -> None:
+    train(bench, st.session_state["train-steps"], st.session_state[f"rate-{bench.identity}"])
+
+
+def _summary(losses: list[float] | str) -> str:
+    if isinstance(losses, str):
+        return markup.signed("error", f"cannot train: {losses}")
+    broken = next((step for step, loss in enumerate(losses) if not math.isfinite(loss)), None)
+    course = f"from {number_text(losses[0])} to {number_text(losses[-1])}"
+    return course if broken is None else markup.signed("warning", f"{course}; not finite from step {broken} on")

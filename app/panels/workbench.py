@@ -1,0 +1,267 @@
+"""One visitor's open program: its toggles, their history and the reports. It knows no Streamlit."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from framework.backward.graph import Graph
+from framework.backward.reach import stopped_variables
+from framework.diagnostics import engine, isolated, words
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.diagnostic import Thresholds
+from framework.diagnostics.experiments import GradientCheck
+from framework.diagnostics.flags import set_flags
+from framework.diagnostics.loss import choose_loss, loss_candidates
+from framework.diagnostics.numbers import Progress
+from framework.diagnostics.report import Report, changes
+from framework.diagnostics.step import forward_ops, without_value
+from framework.ir import EnforceNotMet, Program, Variable
+from framework.ir.allocation import many_objects
+from framework.runtime.steps import without_kernel
+from framework.teaching.lessons import Lesson
+from panels.job import Job
+
+SMALL_OPS, SMALL_BYTES = 1000, 64 << 20  # up to here, a program's numbers are run unasked
+UNDO_DEPTH = 100
+PATIENCE = 1.0  # seconds that a page waits for a small run, so that a toggle is drawn once
+
+_torch_is_loaded = threading.Event()
+
+
+@dataclass(frozen=True)
+class Toggles:
+    """`flipped` are the flags that differ from the file's, `clicked` the variables that the user named."""
+
+    flipped: frozenset[Variable] = frozenset()
+    clicked: frozenset[str] = frozenset()
+
+
+@dataclass
+class Outcome:
+    """What is known under one set of flags and settings. A change of either starts a new one."""
+
+    structure: Report
+    measured: Report | None = None
+    check: GradientCheck | None = None
+    curves: dict[str, list[float] | str] = field(default_factory=dict)  # the losses, or why there are none
+    curve_settings: tuple[int, float] | None = None
+    failure: str = ""
+
+
+@dataclass
+class View:
+    """Where the visitor is looking."""
+
+    panel: str = "Findings"
+    finding: int | None = None
+    flights: int = 0  # counts requests to fly to a finding, so that asking again flies again
+    variable: str | None = None
+    step: int = 0
+    revealed: bool = False
+
+
+class Workbench:
+    def __init__(
+        self,
+        program: Program,
+        name: str,
+        lesson: Lesson | None = None,
+        files: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self.name, self.lesson, self.files = name, lesson, dict(files or {})
+        self.identity = uuid.uuid4().hex  # in widget keys, so that another program starts with fresh widgets
+        self.view = View(lesson.panel if lesson else "Findings")
+        self.thresholds, self.device = Thresholds(), "cpu"
+        self.job: Job | None = None
+        self._is_new_job = False
+        self.edited = False
+        self.draft: str | None = None  # the editor's text, while it has a mistake
+        self.mistake: EnforceNotMet | None = None
+        self.loss: str | None = None
+        self.feed: dict[str, Any] = {}
+        self._take(program)
+        self.runs_unasked = self.is_small
+        self.refresh()
+
+    @property
+    def report(self) -> Report:
+        return self.now.measured or self.now.structure
+
+    @property
+    def is_small(self) -> bool:
+        tensors = (*self.program.values.values(), *self.feed.values())
+        return len(self.graph.nodes) <= SMALL_OPS and sum(getattr(t, "nbytes", 0) for t in tensors) <= SMALL_BYTES
+
+    @property
+    def can_run(self) -> bool:
+        return not self.without_value and not self.without_kernel
+
+    @property
+    def code(self) -> str | None:
+        """The text of a hand-written program."""
+        sources = self.program.sources
+        return next(iter(sources.values())) if self.program.dialect == "stopgrad" and len(sources) == 1 else None
+
+    def toggle(self, name: str) -> None:
+        if self.program.var(name).stop_gradient:
+            self.change(unstop=[name])
+        else:
+            self.change(stop=[name])
+
+    def change(self, stop: Iterable[str] = (), unstop: Iterable[str] = (), clicked: Iterable[str] = ()) -> None:
+        stop, unstop = [*stop], [*unstop]
+        if not set_flags(self.program, stop, unstop, self.graph):
+            return
+        named = [*clicked] or stop + unstop
+        self.history.append(self.toggles)
+        flipped = frozenset(stopped_variables(self.program) ^ self.as_opened)
+        self.toggles = Toggles(flipped, self.toggles.clicked | {*named})
+        self._toggled(f"{'Stopped' if stop else 'Cleared the flag of'} {words.listing(named)}.")
+
+    def undo(self) -> None:
+        if self.history:
+            self._set(self.history.pop())
+            self._toggled("Undid the last change.")
+
+    def reset(self) -> None:
+        if self.toggles.flipped:
+            self.history.append(self.toggles)
+            self._set(Toggles())
+            self._toggled("Put every flag back as it was opened.")
+
+    def restore(self, flags: Mapping[str, bool]) -> None:
+        """Set exactly these flags, as a link or an earlier version of the program had them."""
+        flipped = {v for v in self.program.list_vars() if v.name in flags and flags[v.name] != (v in self.as_opened)}
+        if flipped:
+            self.history.append(self.toggles)
+            self._set(Toggles(frozenset(flipped), frozenset(var.name for var in flipped)))
+            self.refresh()
+
+    def flags(self) -> dict[str, bool]:
+        return {var.name: var.stop_gradient for var in sorted(self.toggles.flipped, key=lambda var: var.name)}
+
+    def analysis_with(self, toggles: Toggles) -> Analysis:
+        return Analysis(self.graph, self.now.structure.analysis.loss, self.as_opened ^ toggles.flipped, self.thresholds)
+
+    def choose_loss(self, name: str) -> None:
+        choose_loss(self.graph, name)
+        self.loss = name
+        self.inputs_changed()
+
+    def inputs_changed(self) -> None:
+        """After a change of the loss, the feeds or the values."""
+        self._survey()
+        self.runs_unasked &= self.is_small
+        self.refresh()
+
+    def replace(self, program: Program) -> None:
+        """Go on with another version of the program, keeping the toggles that still name a variable."""
+        flags, names = self.flags(), {var.name for var in program.list_vars()}
+        self.loss = self.loss if self.loss in names else None
+        self.feed = {name: value for name, value in self.feed.items() if name in names}
+        self._take(program)
+        self.refresh()
+        self.restore(flags)
+
+    def refresh(self) -> None:
+        """Diagnose the structure now, and leave the numbers to a job."""
+        self.cancel()
+        self.before: Outcome | None = None
+        self.now = Outcome(
+            engine.diagnose_graph(
+                self.graph, self.loss, self.feed, thresholds=self.thresholds, why_no_run=self._why_no_run()
+            )
+        )
+        self.view.finding, self.view.step, self.view.revealed = None, 0, False
+        if self.runs_unasked:
+            self.run()
+
+    def run(self) -> None:
+        if not self.can_run:
+            return
+        outcome, graph, loss, feed = self.now, self.graph, self.loss, dict(self.feed)
+        thresholds, device = self.thresholds, self.device
+
+        def measure(progress: Progress) -> Report:
+            return isolated.diagnose_graph(graph, loss, feed, thresholds=thresholds, device=device, progress=progress)
+
+        def deliver(report: Report) -> None:
+            outcome.measured, self.view.finding = report, None
+            if report.numbers is not None:
+                _torch_is_loaded.set()
+
+        self.start("Running forward and backward", measure, deliver)
+
+    def start(self, label: str, work: Callable[[Progress], Any], deliver: Callable[[Any], None]) -> None:
+        self.cancel()
+        self.now.failure = ""
+        self.job, self._is_new_job = Job(label, work, deliver), True
+
+    def cancel(self) -> None:
+        if self.job:
+            self.job.cancel()
+            self.job = None
+
+    def catch_up(self) -> None:
+        """Before drawing. The first run pays for importing torch, so that one starts only after the picture."""
+        if self.job and _torch_is_loaded.is_set() and self.is_small and self._is_new_job:
+            self._is_new_job = False
+            self.collect(PATIENCE)
+
+    def collect(self, seconds: float) -> bool:
+        """Wait for the job, and take its result if it has ended."""
+        job = self.job
+        if job is None or not job.wait(seconds):
+            return job is None
+        self.job = None
+        try:
+            job.finish()
+        except EnforceNotMet as error:
+            self.now.failure = str(error)
+        except MemoryError:
+            self.now.failure = "The run ran out of memory."
+        return True
+
+    def what_changed(self) -> list[tuple[str, str]]:
+        """A report with numbers is compared only with another: a finding that was not looked for is not cleared."""
+        if self.before is None:
+            return []
+        if self.before.measured and self.now.measured:
+            return changes(self.before.measured, self.now.measured)
+        return changes(self.before.structure, self.now.structure)
+
+    def _take(self, program: Program) -> None:
+        with many_objects():
+            self.graph = Graph(program)
+        self.program, self.as_opened = program, frozenset(stopped_variables(program))
+        self.toggles, self.action = Toggles(), ""
+        self.history: deque[Toggles] = deque(maxlen=UNDO_DEPTH)
+        self.losses = loss_candidates(self.graph)
+        self._survey()
+
+    def _survey(self) -> None:
+        """What keeps the program from running. No flag changes that."""
+        analysis = Analysis(self.graph, choose_loss(self.graph, self.loss), self.as_opened, self.thresholds)
+        ops = forward_ops(analysis, self.feed)
+        self.without_value = without_value(analysis, ops, self.feed)
+        self.without_kernel = Counter(op.type for op in without_kernel(ops))
+
+    def _why_no_run(self) -> str:
+        if self.without_kernel:
+            return f"no kernel for {words.listing([*self.without_kernel])}"
+        return f"no value for {words.listing(self.without_value)}" if self.without_value else "not run yet"
+
+    def _set(self, toggles: Toggles) -> None:
+        for var in self.toggles.flipped ^ toggles.flipped:
+            var.stop_gradient = not var.stop_gradient
+        self.toggles = toggles
+
+    def _toggled(self, action: str) -> None:
+        before = self.now
+        self.refresh()
+        self.before, self.action = before, action
