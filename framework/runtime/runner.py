@@ -143,6 +143,8 @@ def hollow(value: Any) -> Any:
 
 def _is_list_variable(op: Operator, name: str, result: list[Any]) -> bool:
     """Paddle 3 holds a whole list slot in one variable."""
+    if name == EMPTY:
+        return False
     return op.block.var(name).kind == "list" and not (len(result) == 1 and isinstance(result[0], list))
 
 
