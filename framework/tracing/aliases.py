@@ -43,6 +43,7 @@ class Memory:
     writes: list[Write] = field(default_factory=list)
     owner: Family | None = None
     unseen_changes: int = 0  # writes whose contents no op on the tape computes
+    lent: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # what numpy can write to, and what it held
 
 
 @dataclass(eq=False, slots=True)
@@ -126,6 +127,8 @@ class Aliases:
             self._decide(tensor, binding)
         family = binding.family
         self._catch_up(family)
+        if family.memory.lent and _take_stock(family.memory):
+            family.memory.unseen_changes += 1
         if family.unseen_changes != family.memory.unseen_changes:
             return self.bind(tensor, self._changed(tensor, binding.value), family.counter).value
         if binding.whole is not family.value:
@@ -172,8 +175,13 @@ class Aliases:
         family.value = self._overwritten(family, binding.layout, value, keeps_history)
         family.memory.writes.append(Write(family, binding.layout, value, family.counter))
         family.applied = len(family.memory.writes)
+        _take_stock(family.memory)
         if binding.layout == family.layout or not keeps_history:
             binding.value, binding.whole = family.value if binding.layout == family.layout else value, family.value
+
+    def lend(self, tensor: Tensor) -> None:
+        """Numpy has been given this tensor's memory."""
+        self.memory(tensor).lent.append((tensor.detach(), tensor.detach().clone()))
 
     def forget_constants(self) -> None:
         """After a backward pass, what has no history any more is an input of the next step."""
@@ -196,7 +204,7 @@ class Aliases:
             self.read(base)
             self.bind_view(tensor, self._part(self.bindings[base].family, layout_of(tensor), tensor), base)
             return self.bindings[tensor]
-        leaves = [self.read(leaf) for leaf in _leaves_behind(tensor)]
+        leaves = [self.read(leaf) for leaf in leaves_behind(tensor)]
         value = self.tape.fixed("torch.earlier", tensor, leaves, gradient=GradState.HAS_GRAD_MAKER, inexact=_EARLIER)
         return self.bind(tensor, value)
 
@@ -263,11 +271,19 @@ class Aliases:
 _EARLIER = "a tensor was computed before the step began"
 
 
+def _take_stock(memory: Memory) -> bool:
+    """Whether memory that numpy shares has changed since the last look."""
+    if all(bool(((now == then) | (now.isnan() & then.isnan())).all()) for now, then in memory.lent):
+        return False
+    memory.lent = [(now, now.clone()) for now, _ in memory.lent]
+    return True
+
+
 def _plain(layout: Layout) -> list[Any]:
     return [list(layout[0]), list(layout[1]), layout[2]]
 
 
-def _leaves_behind(tensor: Tensor) -> list[Tensor]:
+def leaves_behind(tensor: Tensor) -> list[Tensor]:
     seen, pending, leaves = set(), [tensor.grad_fn], []
     while pending:
         node = pending.pop()

@@ -16,6 +16,7 @@ from framework.tracing.updates import Updates
 
 _NUMBER_EXITS = {"item": ".item()", "__float__": "float()", "__int__": "int()"}
 _ARRAY_EXITS = {"numpy": ".numpy()", "__array__": ".numpy()", "tolist": ".tolist()"}
+_ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "rdiv", "pow"})
 _CONSTRUCTORS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "new": 1}  # where their data is
 
 
@@ -43,7 +44,7 @@ class Calls(TorchFunctionMode):
             name = f"{name.strip('_')} {getattr(func.__self__, '__name__', '')}"
         if name == "backward":
             return self._backward(func, args, kwargs)
-        if recorder.paused:
+        if recorder.off:
             return func(*args, **kwargs)
         if name in self._handlers and args and isinstance(args[0], Tensor):
             with recorder.pause(), torch._C.DisableTorchFunctionSubclass():
@@ -54,12 +55,13 @@ class Calls(TorchFunctionMode):
         try:
             if name in _CONSTRUCTORS:
                 outside.data = kwargs.get("data", next(iter(args[_CONSTRUCTORS[name] :]), UNSEEN))
+                outside.wants_gradient = bool(kwargs.get("requires_grad"))
             else:
                 with recorder.pause():
-                    outside.note_operands([*args, *kwargs.values()])
+                    outside.note_operands([*args, *kwargs.values()], name.strip("_") in _ARITHMETIC)
             return func(*args, **kwargs)
         finally:
-            recorder.call, outside.data = "", UNSEEN
+            recorder.call, outside.data, outside.wants_gradient = "", UNSEEN, False
             outside.operands.clear()
 
     def cut(self, result: Tensor, tensor: Tensor, how: str, type: str = "torch.detach") -> None:
@@ -88,6 +90,8 @@ class Calls(TorchFunctionMode):
         if name in _NUMBER_EXITS:
             return outside.leave_as_number(tensor, result, _NUMBER_EXITS[name])
         outside.leave_as_array(tensor, _ARRAY_EXITS[name])
+        if name != "tolist" and tensor in self.aliases.bindings:
+            self.aliases.lend(tensor)
         if name != "tolist" and self.recorder.undo and not self.aliases.memory(tensor).made_in_step:
             self.recorder.undo.keep_contents(tensor)  # numpy can write to it
         return result

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from framework.ops.definition import GradState
 from framework.tracing.calls import Calls
@@ -37,6 +37,7 @@ class Finished:
 def finish(calls: Calls, loss: Value) -> Finished:
     recorder, tape = calls.recorder, calls.tape
     others = [record for record in tape.records if not record.optional]
+    _drop_guesses(loss)
     needed = history([loss])
     if calls.functions.has_work(needed):
         with watching(calls), recorder.pause(False):
@@ -55,9 +56,18 @@ def finish(calls: Calls, loss: Value) -> Finished:
         _settle_gradient(record, recorder.questions)
     _freeze_late(recorder, records)
     records = _in_order(records)
-    if tape.epoch:
+    if tape.epoch or recorder.only_model:
         records = _from_latest_weights(records, loss)
     return Finished(records, loss, overwrites)
+
+
+def _drop_guesses(loss: Value) -> None:
+    """A guess is better than nothing only where the loss would otherwise depend on no weight at all."""
+    certain = history([loss], lambda record: not record.guessed)
+    if any(isinstance(value.tensor, nn.Parameter) for record in certain for value in record.reads):
+        for record in history([loss]):
+            if record.guessed:
+                record.inputs["self"] = []
 
 
 def _in_order(records: list[Record]) -> list[Record]:
@@ -72,8 +82,7 @@ def _settle_gradient(record: Record, questions: Questions) -> None:
     derivative, record.question = questions.answer(record.question), None
     passing = {*derivative.saves} - record.no_grad
     missing = derivative.missing & passing
-    asked = {slot for slot in missing if any(value.live for value in values_in([record.inputs[slot]]))}
-    if asked or (missing and missing == passing):
+    if missing & record.requiring or (missing and missing == passing):
         record.gradient = GradState.MISSING
     else:
         passing -= missing

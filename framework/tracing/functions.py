@@ -44,7 +44,7 @@ class Functions:
 
     def apply(self, function: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         recorder = self.recorder
-        if recorder.paused or torch._C._are_functorch_transforms_active():
+        if recorder.off or torch._C._are_functorch_transforms_active():
             return original(*args, **kwargs)
         if function is CheckpointFunction:
             return self._checkpoint(args[0], args[2:])

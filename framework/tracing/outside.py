@@ -6,7 +6,6 @@ comes back. An array that came back changed is taken to depend on the arrays tha
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ import torch
 from torch import Tensor
 
 from framework.tracing.aliases import Aliases
-from framework.tracing.numbers import Traced, traced
+from framework.tracing.numbers import Traced, is_round, round_factor, rounded, traced, usual_functions
 from framework.tracing.schemas import Schema
 from framework.tracing.tape import Slots, Tape, Value, private_copy, values_in
 
@@ -38,6 +37,7 @@ class Outside:
         self.tape, self.aliases = tape, aliases
         self.operands: dict[float, Value] = {}  # the traced numbers among the running call's arguments
         self.data: Any = UNSEEN  # what the running constructor was given
+        self.wants_gradient = False  # and whether with requires_grad=True
         self.in_arithmetic = False
         self.following = True
         self.looked_at: list[Value] = []  # what Python code has seen the contents of
@@ -45,10 +45,10 @@ class Outside:
         self._twins: list[Tensor] = []  # for each traced number, a tensor that holds the same value
         self._arrays: list[Exit] = []
         self._scalars: dict[float, Exit] = {}
-        self._floats: list[tuple[float, Exit]] = []  # from float(x), whose result cannot remember anything
+        self._numbers: list[tuple[float, Exit, bool]] = []  # in order, and whether the result can remember nothing
 
     def forget(self) -> None:
-        for exits in (self.looked_at, self._arrays, self._scalars, self._floats):
+        for exits in (self.looked_at, self._arrays, self._scalars, self._numbers):
             exits.clear()
 
     def note_look(self, inputs: Slots) -> None:
@@ -58,15 +58,12 @@ class Outside:
         exit = self._leave(tensor, how, "torch.item")
         if exit is None or isinstance(number, bool | complex):
             return number
-        self._scalars[_rounded(number)] = exit
+        self._scalars[rounded(number)] = exit
+        self._numbers.append((number, exit, how != ".item()"))
         if how != ".item()":
-            self._floats.append((number, exit))
             return number
         twin = exit.contents.reshape(()).clone()
-        value = exit.value
-        if value.shape:
-            value = self.tape.derive("aten.squeeze", twin, {"self": value}, overload="default", kind="assign")
-        self.aliases.bind(twin, value)
+        self.aliases.bind(twin, self._as_scalar(exit))
         return self._traced(number, twin)
 
     def leave_as_array(self, tensor: Tensor, how: str) -> None:
@@ -93,15 +90,15 @@ class Outside:
             self.in_arithmetic = False
         if twin not in self.aliases.bindings:
             return result
-        self._scalars[_rounded(result)] = Exit(self.aliases.bindings[twin].value, twin)
+        self._scalars[rounded(result)] = Exit(self.aliases.bindings[twin].value, twin)
         return self._traced(result, twin)
 
-    def note_operands(self, arguments: list[Any]) -> None:
+    def note_operands(self, arguments: list[Any], is_arithmetic: bool) -> None:
         """Called with the arguments of each torch function, while they are still the user's own objects."""
         for each in _flattened(arguments, 2):
             if isinstance(each, Traced) and each.outside() is self:
                 self.operands[each.plain] = self.aliases.read(self._twins[each.index])
-            elif isinstance(each, float) and self._scalars and (value := self._recognise(each)):
+            elif isinstance(each, float) and self._scalars and (value := self._recognise(each, is_arithmetic)):
                 self.operands[each] = value
 
     def numbers_among(self, schema: Schema, given: dict[str, Any], args: dict[str, Any]) -> Slots:
@@ -131,7 +128,12 @@ class Outside:
         value = self.aliases.read(tensor)
         self.looked_at.append(value)
         contents = private_copy(tensor) if value.tracked else None
-        return None if contents is None else Exit(self.tape.cut(value, how, type), contents)
+        if contents is None:
+            return None
+        left = self.tape.cut(value, how, type)
+        if left.producer and value.producer is None:  # if a weight goes unused, this was its last reader
+            left.producer.optional = False
+        return Exit(left, contents)
 
     def _traced(self, number: Any, twin: Tensor) -> Any:
         self._twins.append(twin)
@@ -142,19 +144,29 @@ class Outside:
             return self._twins[number.index] if number.outside() is self else number.plain
         return number
 
-    def _recognise(self, number: float) -> Value | None:
-        """A number with many digits that left torch before, or a round multiple of one that float() returned."""
-        if _is_round(number):
-            return None
-        if exit := self._scalars.get(_rounded(number)):
+    def _recognise(self, number: float, is_operand: bool = False) -> Value | None:
+        """The value behind a plain float, where its digits prove what it was computed from."""
+        if not is_round(number) and (exit := self._scalars.get(rounded(number))):
             exit.came_back = True
             return exit.value
-        for original, exit in reversed(self._floats[-16:]):
-            if original and not _is_round(original) and (_is_round(number / original) or _is_round(original / number)):
+        # A weight often starts at a round number, which float() then hands over without a trace.
+        trusted = is_operand and not self.tape.frames.is_literal(number)
+        for original, exit, is_plain in reversed(self._numbers[-16:]):
+            if factor := round_factor(number, original, exactly=trusted and is_plain):
                 exit.came_back = True
-                inputs, args = {"self": exit.value}, {"other": number / original}
-                return self.tape.derive("aten.mul", exit.value, inputs, args=args, overload="Tensor", kind="scale")
+                inputs, args = {"self": self._as_scalar(exit)}, {"other": factor}
+                return self.tape.derive("aten.mul", inputs["self"], inputs, args=args, overload="Tensor", kind="scale")
+            if any(round_factor(number, each, exactly=trusted and is_plain) for each in usual_functions(original)):
+                exit.came_back = True
+                with torch._C._DisableTorchDispatch():
+                    return self.tape.fixed("torch.outside", torch.tensor(number, dtype=torch.float64), [exit.value])
         return None
+
+    def _as_scalar(self, exit: Exit) -> Value:
+        if not exit.value.shape:
+            return exit.value
+        like = Value(exit.value.dtype, (), self.tape.epoch)
+        return self.tape.derive("aten.squeeze", like, {"self": exit.value}, overload="default", kind="assign")
 
     def _same_array(self, tensor: Tensor, from_numpy: bool) -> Value | None:
         if not (from_numpy or self.data is UNSEEN or isinstance(self.data, list | float)):
@@ -195,19 +207,20 @@ class Outside:
         return self.tape.derive("torch.tensor", tensor, inputs, args=args, kind=kind, no_grad={"recorded"})
 
     def _changed(self, tensor: Tensor, from_numpy: bool) -> Value | None:
-        """Nothing proves this link, so it needs a sign: numpy on both sides, or a float that is not a literal."""
+        """Nothing proves this link. Numpy on both sides or requires_grad=True is a sign of it; less is a guess."""
         exits = [exit for exit in self._arrays if exit.as_numpy] if from_numpy else []
         if not exits and tensor.is_floating_point() and 0 < tensor.numel() <= _MOST_PIECES:
             first = tensor.reshape(-1)[0].item()
             given = next(_flattened([self.data], 8), None)
-            if not _is_round(first) and not (isinstance(given, float) and self.tape.frames.is_literal(given)):
+            if not is_round(first) and not (isinstance(given, float) and self.tape.frames.is_literal(given)):
                 exits = [*self._arrays, *self._scalars.values()]
         exits = [exit for exit in exits if not exit.came_back] or exits[-1:] * from_numpy
         if not exits:
             return None
         for exit in exits:
             exit.came_back = True
-        return self.tape.fixed("torch.outside", tensor, [exit.value for exit in exits])
+        guessed = not (self.wants_gradient or isinstance(self.data, np.generic) or exits[0].as_numpy and from_numpy)
+        return self.tape.fixed("torch.outside", tensor, [exit.value for exit in exits], guessed=guessed)
 
 
 def _flattened(items: list[Any], depth: int) -> Iterator[Any]:
@@ -216,17 +229,3 @@ def _flattened(items: list[Any], depth: int) -> Iterator[Any]:
             yield from _flattened(list(item), depth - 1)
         else:
             yield item
-
-
-def _rounded(number: float) -> float:
-    """The same key for a number before and after it has been stored as a float32."""
-    with np.errstate(over="ignore"):
-        return float(np.float32(number)) if abs(number) < 1e300 else math.inf
-
-
-def _is_round(number: float) -> bool:
-    """Whether someone could have typed it. Such a number proves nothing by being equal to another."""
-    if not math.isfinite(number):
-        return True
-    short = float(f"{number:.4g}")
-    return math.isclose(short, number, rel_tol=1e-12) or _rounded(short) == number

@@ -53,6 +53,10 @@ class Owners:
         for name, item in named_contents(path, held):
             if isinstance(item, Tensor):
                 self.attributes.setdefault(item, name)
+                # nn.Parameter(...).to(device) is no parameter, and hides the one that gets the gradient.
+                for node, _ in item.grad_fn.next_functions if item.grad_fn else ():
+                    if hasattr(node, "variable") and len(item.grad_fn.next_functions) == 1:  # type: ignore[union-attr]
+                        self.attributes.setdefault(node.variable, name)  # type: ignore[union-attr]
             elif item not in self.scopes:  # a layer in a plain list
                 self.scopes |= {
                     module: f"{name}.{key}".strip(".").replace(".", "/") for key, module in item.named_modules()

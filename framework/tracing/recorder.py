@@ -24,6 +24,7 @@ from framework.tracing.tape import Record, Slots, Tape, Value, as_list
 
 _PLACEMENT = ("device", "pin_memory", "layout", "non_blocking", "generator")
 _STATISTICS = ("running_mean", "running_var")
+_DENSE = {"aten._sparse_addmm": "aten.addmm"}  # a sparse input is kept as a dense one
 _NO_GRAPH = "autograd.grad() without create_graph=True"
 
 
@@ -36,6 +37,7 @@ class Recorder(TorchDispatchMode):
         self.aliases, self.questions = Aliases(tape), Questions()
         self.outside = Outside(tape, self.aliases)
         self.paused = False
+        self.sleeps_until: int | None = None  # an epoch: nothing is recorded before the model runs in it
         self.call = ""  # the torch function that the user's code is in
         self.function_depth = 0  # autograd is off inside a custom Function, but that is no cut
         self.no_grad_at: Source | None = None
@@ -45,6 +47,14 @@ class Recorder(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # nothing is compiled during a capture, and importing the compiler takes seconds
+
+    @property
+    def off(self) -> bool:
+        return self.paused or self.sleeps_until is not None
+
+    def wake(self) -> None:
+        if self.sleeps_until is not None and self.tape.epoch >= self.sleeps_until and not self.paused:
+            self.sleeps_until = None
 
     @contextmanager
     def pause(self, paused: bool = True) -> Iterator[None]:
@@ -56,13 +66,15 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         schema, kwargs = schema_of(func), kwargs or {}
-        if schema.is_composite and not self.paused and torch.is_inference_mode_enabled():
+        if schema.is_composite and not self.off and torch.is_inference_mode_enabled():
             with self:
                 return decomposed(schema, args, kwargs)
         with torch._C.DisableTorchFunction():
             given = dict(zip(schema.arguments, args, strict=False)) | kwargs
             self._keep_for_undo(schema, given)
-            if not self.paused and self._matters(schema, given):
+            if self.sleeps_until is not None and _uses_weight(schema, given):
+                self.wake()
+            if not self.off and self._matters(schema, given):
                 return self._run(schema, given, lambda: func(*args, **kwargs))
             return func(*args, **kwargs)
 
@@ -142,7 +154,7 @@ class Recorder(TorchDispatchMode):
         self._bind(schema, given, results, outputs)
         if record is not None and (torch.is_grad_enabled() and not self.function_depth):
             stamps |= {name: [*map(self.aliases.stamp, _tensors(each))] for name, each in results.items()}
-            self._note_autograd(record, stamps, given)
+            self._note_autograd(record, stamps)
         return returned
 
     def _run_special(self, name: str, tensor: Tensor, run: Any) -> Any:
@@ -175,7 +187,7 @@ class Recorder(TorchDispatchMode):
         node = torch._C._current_autograd_node() if torch.is_grad_enabled() else None
         forward = node and self._forward.get(node._sequence_nr())
         record = self.tape.add(
-            schema.type,
+            _DENSE.get(schema.type, schema.type),
             inputs,
             dict.fromkeys(schema.results) | outputs,
             forward and forward.source,
@@ -185,6 +197,7 @@ class Recorder(TorchDispatchMode):
             no_grad=no_grad,
             gradient=GradState.ZERO if is_flat(schema, given) else GradState.HAS_GRAD_MAKER,
             numbers=numbers.keys() & schema.takes_tensor,
+            requiring={name for name, held in given.items() if any(each.requires_grad for each in _tensors(held))},
             optional=self.outside.in_arithmetic,
         )
         record.module = forward.module if forward else record.module
@@ -214,10 +227,10 @@ class Recorder(TorchDispatchMode):
         else:
             self.aliases.write(tensor, value, recorded_by_autograd)
 
-    def _note_autograd(self, record: Record, stamps: dict[str, Any], given: dict[str, Any]) -> None:
+    def _note_autograd(self, record: Record, stamps: dict[str, Any]) -> None:
         record.stamps = stamps
         record.saves_unchecked = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-        if any(tensor.requires_grad for value in given.values() for tensor in _tensors(value)):
+        if record.requiring:
             self._forward[torch.autograd._get_sequence_nr() - 1] = record
 
     def start_epoch(self) -> None:
@@ -233,6 +246,14 @@ def _tensors(held: Any) -> list[Tensor]:
     if isinstance(held, Tensor):
         return [held]
     return [each for each in held if isinstance(each, Tensor)] if isinstance(held, list | tuple) else []
+
+
+def _uses_weight(schema: Schema, given: dict[str, Any]) -> bool:
+    """As a forward pass does, and building, loading or moving a model does not."""
+    sets_up = schema.written or schema.is_view or schema.name in ("_to_copy", "clone") or "_like" in schema.name
+    if schema.name == "detach" or (sets_up and not torch.is_grad_enabled()):
+        return False
+    return any(tensor.requires_grad for value in given.values() for tensor in _tensors(value))
 
 
 def _statistics(given: dict[str, Any]) -> tuple[str, ...]:

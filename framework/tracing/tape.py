@@ -65,6 +65,8 @@ class Record:
     inexact: str = ""
     bias: str = ""  # the input slot that the program calls "bias"
     numbers: set[str] = field(default_factory=set)  # slots of traced numbers that the op takes as tensors
+    requiring: set[str] = field(default_factory=set)  # the input slots that required a gradient
+    guessed: bool = False  # nothing shows that it depends on its inputs
     optional: bool = False  # left out of the program unless another op reads it
     stamps: dict[str, list[Stamp]] = field(default_factory=dict)  # by slot: the tensors that autograd could save
     saves_unchecked: bool = False  # under saved-tensor hooks, autograd does not notice later writes
@@ -117,9 +119,9 @@ def dtype_name(dtype: torch.dtype) -> str | None:
 def private_copy(tensor: Tensor) -> Tensor | None:
     if tensor.is_meta or tensor.is_nested or dtype_name(tensor.dtype) is None:
         return None
-    if tensor.layout is not torch.strided:
-        return tensor.detach().to_dense().cpu() if tensor.numel() <= _LARGEST_DENSE else None
-    with torch.no_grad():
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.no_grad():
+        if tensor.layout is not torch.strided:
+            return tensor.detach().to_dense().cpu() if tensor.numel() <= _LARGEST_DENSE else None
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
 
 

@@ -70,7 +70,7 @@ _parameter_new = nn.Parameter.__new__
 
 def _new_parameter(cls: Any, data: Tensor | None = None, requires_grad: bool = True) -> Any:
     parameter, calls = _parameter_new(cls, data, requires_grad), _current()
-    if calls and data is not None and not calls.recorder.paused:
+    if calls and data is not None and not calls.recorder.off:
         with calls.recorder.pause():
             if calls.aliases.is_tracked(data):
                 calls.cut(parameter, data, "nn.Parameter()")
@@ -79,6 +79,7 @@ def _new_parameter(cls: Any, data: Tensor | None = None, requires_grad: bool = T
 
 def _enter_module(module: nn.Module, args: Any) -> None:
     if calls := _current():
+        calls.recorder.wake()
         calls.tape.modules.append(module)
 
 

@@ -22,7 +22,8 @@ celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmo
 _prelu_kernel relu _safe_softmax sigmoid silu _softmax softplus softshrink threshold
 """
 _REDUCTIONS = """
-all amax amin aminmax any argmax argmin bincount bucketize count_nonzero cummax cummin cumprod cumsum dist histc
+all _is_all_true _is_any_true
+amax amin aminmax any argmax argmin bincount bucketize count_nonzero cummax cummin cumprod cumsum dist histc
 kthvalue linalg_vector_norm logcumsumexp logsumexp max mean median min mode nanmedian nansum norm prod renorm
 searchsorted sort std std_mean sum topk trace _unique2 unique_consecutive unique_dim var var_mean
 """

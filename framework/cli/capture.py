@@ -1,0 +1,59 @@
+"""`stopgrad capture`: run a PyTorch script up to a backward call, save that step, and check it."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import errno
+import json
+import os
+import sys
+
+from framework import formats
+from framework.cli.inputs import ProgressLine
+from framework.diagnostics import diagnose
+from framework.diagnostics.rule import find_rule
+from framework.diagnostics.sarif import to_sarif
+from framework.diagnostics.text import printable
+from framework.ir import InvalidArgumentError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", required=True, help="where to save the step, such as step.stopgrad")
+    add("--step", metavar="N", type=_counting_number, default=1, help="stop at the Nth backward call; default: 1")
+    add("--strict", action="store_true", help="exit 1 on a warning too")
+    add("--format", choices=["text", "json", "sarif"], default="text")
+    add("--ignore", metavar="CODE[:NAME]", action="append", default=[], help="accept a known finding")
+    add("script", metavar="SCRIPT.py", help="it is run, as python would run it")
+    add("arguments", metavar="ARGS", nargs=argparse.REMAINDER, help="everything after the script is passed to it")
+
+
+def run(args: argparse.Namespace) -> int:
+    # Checked first, since the script may run for minutes, and may change the working directory.
+    output = os.path.abspath(args.output)
+    if not os.path.isdir(os.path.dirname(output)):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), args.output)
+    if os.path.exists(output) and os.path.samefile(output, args.script):
+        raise InvalidArgumentError(f"-o {args.output} would overwrite the script.")
+    for pattern in args.ignore:
+        find_rule(pattern.partition(":")[0])
+    from framework.tracing.script import capture_script
+
+    with contextlib.redirect_stdout(sys.stdout if args.format == "text" else sys.stderr):
+        program = capture_script(args.script, args.arguments, args.step)
+    formats.save(program, output)
+    print(printable(f"Saved the step as {args.output}. To open it: stopgrad app {args.output}"), file=sys.stderr)
+    with ProgressLine() as progress:
+        report = diagnose(program, progress=progress).ignoring(args.ignore)
+    if args.format == "text":
+        print(printable(report.to_text()))
+    else:
+        print(json.dumps(report.to_dict() if args.format == "json" else to_sarif(report, args.script), indent=1))
+    return int(report.fails(args.strict))
+
+
+def _counting_number(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)

@@ -1,0 +1,180 @@
+"""Capture a step of an unmodified training script, by running it up to one of its backward calls."""
+
+from __future__ import annotations
+
+import gc
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
+
+from framework.ir import InvalidArgumentError, Program, fresh_name
+from framework.tracing.aliases import leaves_behind
+from framework.tracing.calls import Calls
+from framework.tracing.finish import Finished, finish
+from framework.tracing.frames import Frames, is_users
+from framework.tracing.owners import Owners
+from framework.tracing.program import build_program
+from framework.tracing.recorder import Recorder
+from framework.tracing.step import read_loss
+from framework.tracing.tape import Tape, Value, as_list
+from framework.tracing.updates import held_by
+from framework.tracing.watching import patched, watching
+
+_LOOK_BACK = 4  # a GAN runs the forward pass of one backward call before several others
+_MOST_UNUSED_OPS = 20_000
+
+
+class _Reached(BaseException):
+    """Ends the script. It is no Exception, so that the script's own handlers let it pass."""
+
+
+def capture_script(path: str, arguments: Sequence[str] = (), step: int = 1) -> Program:
+    """Run the script in this process as `python path arguments` would, and stop it at its `step`th backward call."""
+    with open(path, "rb"):  # a missing script is the caller's error, and no failure of the script
+        pass
+    return _Script(step).capture(path, arguments)
+
+
+class _Script:
+    def __init__(self, step: int) -> None:
+        self.step = step
+        self.recorder = Recorder(Tape(Frames(), _MOST_UNUSED_OPS), only_model=True)
+        self.recorder.sleeps_until = max(step - _LOOK_BACK, 0)
+        self.calls = Calls(self.recorder, self._before_backward)
+        self.loss: Value | None = None
+        self.notes: list[str] = []
+        self._unscaled: Any = WeakIdKeyDictionary()
+        self._cleared: dict[Optimizer, int] = {}  # the epoch of each one's last zero_grad
+        self._optimizers: list[Optimizer] = []
+        self._roots: list[nn.Module] = []
+        self._names: dict[int, str] = {}
+
+    def capture(self, path: str, arguments: Sequence[str]) -> Program:
+        self.recorder.tape.frames.root = sys._getframe()
+        with ExitStack() as stack:
+            stack.enter_context(patched(sys, "argv", [path, *arguments]))
+            stack.enter_context(patched(sys, "path", [os.path.dirname(os.path.realpath(path)), *sys.path]))
+            stack.enter_context(patched(torch.amp.GradScaler, "scale", self._noting_scale()))
+            stack.enter_context(patched(Optimizer, "zero_grad", self._noting_zero_grad()))
+            stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+            ending = self._run(path)
+            if self.loss is None:
+                made = self.recorder.tape.epoch
+                count = (
+                    f"after {made} backward call{'s' * (made > 1)}, not {self.step}"
+                    if made
+                    else "before any backward call"
+                )
+                raise InvalidArgumentError(f"{path} {ending[0]} {count}{ending[1]}")
+            finished = finish(self.calls, self.loss)
+        program = build_program(finished, self._owners(finished), self.recorder.aliases)
+        program.notes += self.notes
+        return program
+
+    def _run(self, path: str) -> tuple[str, str]:
+        """How the script ended, as the two halves of a sentence."""
+        try:
+            with watching(self.calls):
+                runpy.run_path(path, run_name="__main__")
+        except _Reached:
+            pass
+        except SystemExit as ending:
+            return f"exited with {ending.code or 0!r}", "."
+        except Exception as error:
+            lines = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+            place = f" ({lines[-1].filename}:{lines[-1].lineno})" if lines else ""
+            return "failed", f": {type(error).__name__}: {error}{place}"
+        return "ended", "."
+
+    def _before_backward(self, tensors: Any, gradients: Any) -> None:
+        if self.recorder.tape.epoch + 1 < self.step:
+            return
+        if self.loss is None:
+            self.recorder.wake()
+            targets = [self._unscaled.get(tensor, tensor) for tensor in as_list(tensors)]
+            if any(tensor in self._unscaled for tensor in as_list(tensors)):
+                self.notes.append("The loss is the one from before the GradScaler scaled it.")
+            weights = [None] * len(targets) if gradients is None else as_list(gradients)
+            terms = [t if w is None else (t * w.detach()).sum() for t, w in zip(targets, weights, strict=True)]
+            self.loss = read_loss(self.recorder, sum(terms[1:], terms[0]))
+            self.recorder.paused = True
+            self._look_around({leaf for t in targets for leaf in (leaves_behind(t) if t.grad_fn else [t])})
+        raise _Reached
+
+    def _look_around(self, reached: set[Tensor]) -> None:
+        """Find the script's modules and optimizers, while its frames are still there to name them."""
+        gc.collect()
+        objects = gc.get_objects()
+        modules = [each for each in objects if issubclass(type(each), nn.Module) and "_modules" in vars(each)]
+        children = {child for module in modules for child in module._modules.values()}
+        self._roots = [module for module in modules if module not in children]
+        everyone = [each for each in objects if issubclass(type(each), Optimizer) and "param_groups" in vars(each)]
+        # In a GAN, one backward call serves one optimizer, and the other's weights are cut off on purpose.
+        epoch = self.recorder.tape.epoch
+        ours = [each for each in everyone if self._cleared.get(each) == epoch or not reached.isdisjoint(held_by(each))]
+        self._optimizers = ours or everyone
+        if others := len(everyone) - len(self._optimizers):
+            self.notes.append(
+                f"{others} of the script's {len(everyone)} optimizers took no part in this backward call."
+            )
+        for frame in self.recorder.tape.frames.users():
+            for name, held in (*frame.f_locals.items(), *frame.f_globals.items()):
+                fields = vars(held) if name == "self" and hasattr(held, "__dict__") else {name: held}
+                self._names |= {
+                    id(each): key for key, each in fields.items() if issubclass(type(each), nn.Module | Tensor)
+                }
+
+    def _owners(self, step: Finished) -> Owners:
+        owners = Owners()
+        owners.add_optimizers(self._optimizers)
+        used = {value.tensor: None for record in step.records for value in record.reads if value.tensor is not None}
+        used |= owners.optimized or {}
+        order = {tensor: number for number, tensor in enumerate(used)}
+        called = {record.module for record in step.records}
+        roots = [root for root in self._roots if any(tensor in used for tensor in root.parameters())]
+        # A wrapper or a slice of a model holds the same weights again.
+        roots.sort(key=lambda root: (-len([*root.parameters()]), called.isdisjoint(root.modules())))
+        chosen: list[nn.Module] = []
+        for root in roots:
+            if not any({*root.parameters()} <= {*other.parameters()} for other in chosen):
+                chosen.append(root)
+        chosen.sort(key=lambda root: min(order.get(tensor, len(order)) for tensor in root.parameters()))
+        prefixes: list[str] = []
+        for root in chosen:
+            prefixes.append(fresh_name(self._names.get(id(root), type(root).__name__), prefixes))
+            owners.add_module(root, prefixes[-1] if len(chosen) > 1 else "")
+        for tensor in owners.optimized or ():
+            if id(tensor) in self._names and tensor not in owners.attributes:
+                owners.add_parameter(tensor, self._names[id(tensor)])
+        return owners
+
+    def _noting_scale(self) -> Any:
+        original = torch.amp.GradScaler.scale
+
+        def scale(scaler: Any, outputs: Any) -> Any:
+            scaled = original(scaler, outputs)
+            for after, before in zip(as_list(scaled), as_list(outputs), strict=False):
+                if isinstance(after, Tensor) and after is not before:
+                    self._unscaled[after] = before
+            return scaled
+
+        return scale
+
+    def _noting_zero_grad(self) -> Any:
+        original = Optimizer.zero_grad
+
+        def zero_grad(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+            self._cleared[optimizer] = self.recorder.tape.epoch
+            with self.recorder.pause():
+                original(optimizer, *args, **kwargs)
+
+        return zero_grad
