@@ -83,6 +83,11 @@ class Report:
     def to_text(self) -> str:
         return report_text(self)
 
+    def _repr_html_(self) -> str:
+        from framework.view import notebook_html
+
+        return notebook_html(self)
+
     def __str__(self) -> str:
         return self.to_text()
 

@@ -167,6 +167,11 @@ class Program:
             op.forward = twins.get(op.forward)
         return twin
 
+    def _repr_html_(self) -> str:
+        from framework.view import notebook_html
+
+        return notebook_html(self)
+
     def __str__(self) -> str:
         return "\n".join(
             line for block in self.blocks for line in (f"block {block.idx}:", *(f"  {op}" for op in block.ops))
