@@ -54,7 +54,7 @@ class Cut:
             return f"the derivative of {name} is zero everywhere"
         if node.info.gradient is GradState.NON_DIFFERENTIABLE:
             return f"{name} is not differentiable"
-        if not self.value.is_float:
+        if not self.value.is_float and var.dtype:
             return f"{name} gives {var.name} as {var.dtype}, which carries no gradient"
         return f"{name} passes no gradient from {var.name} to this input"
 

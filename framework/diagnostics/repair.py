@@ -114,12 +114,14 @@ def code_for(value: Value, stop: bool) -> str:
     source = op.source if op else var.source
     where = _comment(f"{source}: {source.code}" if source and source.code else op.place if op else var.name)
     dialect = var.block.program.dialect
+    if var.stopped_by and not stop and not var.is_parameter:
+        return f"# {where}\n# Remove the {_comment(var.stopped_by.how)} there."
     if dialect == "torch":
         if var.is_parameter:
             return f"model.get_parameter({var.name!r}).requires_grad_({not stop})"
         if stop:
             return f"# {where}\nresult = result.detach()  # the result of that line"
-        return f"# {where}\n# Remove the {_comment(var.stopped_by.how) if var.stopped_by else 'detach()'} there."
+        return f"# {where}\n# Remove the detach() there."
     if dialect == "stopgrad" and var.name.isidentifier():
         return f"{var.name}.stop_gradient = {stop}"
     if dialect == "stopgrad" and source and source.file in var.block.program.sources:  # the text form

@@ -30,10 +30,10 @@ def is_torch(var: Variable) -> bool:
 
 def flag_phrase(var: Variable) -> str:
     """Why a stopped variable passes no gradient."""
-    if not is_torch(var):
-        return f"{var.name} has stop_gradient=True"
     if var.stopped_by:
         return f"{var.name} is cut from the graph by {var.stopped_by.how}"
+    if not is_torch(var):
+        return f"{var.name} has stop_gradient=True"
     return f"{var.name} has requires_grad=False" if var.is_parameter else f"{var.name} is detached"
 
 

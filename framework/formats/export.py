@@ -25,6 +25,12 @@ def to_paddle(program: Program) -> tuple[str, bytes]:
             "Paddle 1.x files have no place for stop_gradient. Set var.stop_gradient in your code after loading, "
             "or save a .stopgrad file."
         )
+    for var in program.list_vars():
+        if var.stopped_by and not var.stop_gradient:
+            raise FormatError(
+                f"'{var.name}' comes from a {var.stopped_by.how}, which no flag in a Paddle file can undo. "
+                "Remove it in your code, or save a .stopgrad file."
+            )
     write = _pir if origin.format == pir.FORMAT else _programdesc
     with reading(origin.file_name, "Paddle program"):
         content = write(program, origin.content, deliberate=False)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ from framework.formats.pir import read_pir
 from framework.formats.programdesc import read_programdesc
 from framework.formats.weights import WEIGHT_KINDS, Weights, same_stem
 from framework.ir import FormatError, Program, limits
+from framework.ir.allocation import many_objects
 
 if TYPE_CHECKING:
     import numpy as np
@@ -169,8 +169,9 @@ def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
     if kind is Kind.TEXT:
         from framework.formats.text import read_text
 
-        return read_text(file.text, name), None
-    with reading(file.name, kind.value), _without_garbage_collection():
+        with reading(file.name, kind.value), many_objects():
+            return read_text(file.text, name), None
+    with reading(file.name, kind.value), many_objects():
         if kind is Kind.SAVED:
             return saved.read_saved(file.content), None
         if kind is Kind.PIR:
@@ -181,19 +182,6 @@ def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
         program, stored = read_programdesc(content, f"{file.path.stem}.pdmodel")
         program.notes += notes
         return program, stored
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A reader makes many small objects that all stay, and the collector would walk them again and again."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _settled(file: File, program: Program, stored: Stored | None) -> Program:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from framework.ir import Operator, Program, Variable
+from framework.ir import Operator, Program, Stop, Variable
 from framework.ir.dtypes import carries_gradient
 from framework.ops import catalog
+from framework.ops.info import DETACH_OPS
 
 FEED_OPS = ("feed", "read", "pd_op.data", "pd_op.feed")
-_DETACH_OPS = ("share_data", "pd_op.share_data", "pd_op.share_data_")
 _QUANTISATION_STATE = {"scale", "scales", "inscale", "inscales", "zeropoint", "inaccum", "instate", "iter"}
 
 
@@ -45,6 +45,10 @@ def settle_parameters(program: Program, stored: Stored) -> None:
     for name, var in weights.items():
         if name in statistics or not (var.is_parameter or stored.flags):
             var.stop_gradient = True
+    for op in program.all_ops():
+        for name in op.output_names if op.type in DETACH_OPS else ():
+            var = op.block.var(name)
+            var.stop_gradient, var.stopped_by = True, Stop("detach()")
 
 
 def _uses(program: Program, weights: dict[str, Variable]) -> tuple[set[str], set[str], set[str]]:
@@ -79,7 +83,7 @@ def _holds_statistics(op: Operator, slot: str, program: Program) -> bool:
 
 def _assume_flags(program: Program, stored: Stored, parameters: list[Variable]) -> None:
     """Paddle's defaults: feeds and detached values are stopped, and weights are trainable."""
-    sources = (*FEED_OPS, *_DETACH_OPS)
+    sources = (*FEED_OPS, *DETACH_OPS)
     computed = {name for op in program.all_ops() if op.type not in sources for name in op.output_names}
     computed.update(name for block in program.blocks for name in block.args)
     for var in program.list_vars():
@@ -117,7 +121,7 @@ def _fed_by(program: Program, parameters: set[str]) -> set[str]:
         for op in block.ops:
             entry = catalog.find(op.type, program.dialect)
             plumbing = op.blocks or op.type.startswith("builtin.") or op.type == "pd_op.fetch"
-            cuts = op.type in _DETACH_OPS or (entry and entry.gradient == "empty" and not plumbing)
+            cuts = op.type in DETACH_OPS or (entry and entry.gradient == "empty" and not plumbing)
             if not cuts and (op.blocks or not fed.isdisjoint(op.input_names)):
                 fed.update(name for name in op.output_names if carries_gradient(block.var(name).dtype))
     return fed

@@ -35,7 +35,7 @@ def value_type(node: dict[str, Any]) -> ValueType | None:
     if tag == "t_vec":
         dtypes = {item[1] for item in map(value_type, node["D"]) if item}
         return "list", dtypes.pop() if len(dtypes) == 1 else None, None
-    if tag == "t_dtensor_array":
+    if tag in ("t_dense_tensor_array", "t_dtensor_array"):
         return "list", _element(node["D"][0]), None
     if tag == "t_dist_dtensor":
         return value_type(node["D"][0])

@@ -13,6 +13,7 @@ from framework.ir import EnforceNotMet, FormatError, InvalidArgumentError, Progr
 from framework.ir.program import program_guard
 
 _CALL = re.compile(r"^[ \t]*[^\W\d]\w*[ \t]*=[ \t]*(data|parameter|range|arange|full)[ \t]*\(", re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*```\w*[ \t]*$", re.MULTILINE)  # around a program pasted from a chat or an issue
 _SCRIPT = re.compile(r"^[ \t]*(import \w|from [\w.]+ import |def \w+\(|class \w+[(:])", re.MULTILINE)
 
 
@@ -32,13 +33,14 @@ def looks_like_text_program(text: str) -> bool:
 
 
 def read_text(text: str, file_name: str) -> Program:
-    text = textwrap.dedent(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\xa0", " "))
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\xa0", " ").rstrip("\x1a")
+    text = textwrap.dedent(_FENCE.sub("", text))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             statements = ast.parse(text).body
     except SyntaxError as error:
-        raise TextError(error.lineno or 1, f"{error.msg}. The text form has Python's syntax.") from None
+        raise TextError(error.lineno or 1, f"{error.msg.rstrip('?.')}. The text form has Python's syntax.") from None
     except (ValueError, RecursionError, MemoryError):
         raise TextError(1, "The text is nested too deeply, or holds characters that are not text.") from None
     program = Program()

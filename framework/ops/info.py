@@ -19,6 +19,9 @@ MARKER_OPS = frozenset(
     {"fetch", "cf.yield", "builtin.set_parameter", "create_py_reader", "create_double_buffer_reader"}
 )
 
+# Paddle's detach(). It is read as a copy whose output is stopped, so that it can be toggled like any flag.
+DETACH_OPS = frozenset({"share_data", "pd_op.share_data", "pd_op.share_data_"})
+
 _CATALOG_STATES = {
     "maker": GradState.HAS_GRAD_MAKER,
     "empty": GradState.NON_DIFFERENTIABLE,
@@ -75,7 +78,9 @@ def inputs_of(op: Operator, info: OpInfo) -> Slots:
 def _describe(op_type: str, dialect: str) -> OpInfo:
     binding = find_binding(op_type, dialect)
     own = _from_binding(binding) if binding else None
-    entry = None if own and dialect in ("stopgrad", "torch") else catalog.find(op_type, dialect)
+    entry = (
+        None if own and (dialect in ("stopgrad", "torch") or op_type in DETACH_OPS) else catalog.find(op_type, dialect)
+    )
     if entry is None:
         return own or OpInfo(GradState.HAS_GRAD_MAKER, kind=op_type, known=_is_grad_of_known(op_type, dialect))
     gradient = _CATALOG_STATES[entry.gradient]

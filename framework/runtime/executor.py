@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, MutableMapping
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
@@ -28,6 +29,7 @@ class Executor:
     def __init__(self, place: Place | None = None) -> None:
         self.device = device_of(CPUPlace() if place is None else place)
         self._seeds = itertools.count()
+        self._last: tuple[Any, Run] | None = None
 
     def run(
         self,
@@ -46,13 +48,33 @@ class Executor:
         program = program or current_program()
         wanted = [fetch_list] if isinstance(fetch_list, Variable | str) else fetch_list or ()
         fetches = [_name(each) for each in wanted]
-        ops = program.global_block().ops
-        run = Run(program, needed_ops(ops, fetches) if use_prune else ops, fetches, self.device)
+        run = self._prepared(program, fetches, use_prune)
         state = program.values if scope is None else scope
         fed = {_name(name): value for name, value in (feed or {}).items()}
         values = run(fed, state, next(self._seeds))
         shared = {_memory(value) for value in (*run.inputs.values(), *state.values()) if torch.is_tensor(value)}
         return [to_numpy(_unshared(values[name], shared)) for name in fetches]
+
+    def _prepared(self, program: Program, fetches: list[str], use_prune: bool) -> Run:
+        """A training loop runs one program again and again, but any op or variable may be edited in between."""
+        key = (
+            program,
+            fetches,
+            use_prune,
+            [(op, op.type, op.inputs, op.outputs, op.attrs) for op in program.all_ops()],
+            [(var, var.persistable) for var in program.list_vars()],
+        )
+        with suppress(ValueError):  # an attribute that is an array cannot be compared
+            if self._last and self._last[0] == key:
+                return self._last[1]
+        ops = program.global_block().ops
+        run = Run(program, needed_ops(ops, fetches) if use_prune else ops, fetches, self.device)
+        self._last = (*key[:3], [(*each[:2], *map(_copied, each[2:])) for each in key[3]], key[4]), run
+        return run
+
+
+def _copied(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.copy() if isinstance(value, list) else value for name, value in fields.items()}
 
 
 class Run:

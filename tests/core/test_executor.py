@@ -164,3 +164,14 @@ def test_dropout_draws_anew_in_each_run():
 def test_a_missing_gpu_is_explained(place):
     with pytest.raises(framework.InvalidArgumentError, match="CUDA is not available: torch"):
         framework.Executor(place)
+
+
+def test_an_executor_sees_edits_between_runs():
+    program, executor = text("x = data(value=[1.0])\ny = data(value=[5.0])\nout = x * 2.0"), framework.Executor()
+    (op,) = program.global_block().ops
+    seen = [executor.run(program, fetch_list=["out"])[0] for _ in range(2)]
+    op.attrs["scale"] = 3.0
+    seen += executor.run(program, fetch_list=["out"])
+    op.inputs["X"][0] = "y"
+    seen += executor.run(program, fetch_list=["out"])
+    assert [value.item() for value in seen] == [2, 2, 3, 15]

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from framework.backward.graph import Node, Value
+from framework.backward.graph import MERGE, Node, Value
 from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import is_bias
@@ -41,7 +41,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         return
     blame = _where_it_dies(analysis, numbers, zero)
     if idle := [value.name for value in suspects if value not in blame]:
-        analysis.skip(RULE.code, f"this batch runs no op that reads {words.listing(idle)}")
+        analysis.skip(RULE.code, f"no branch or loop pass that ran on this batch leads to {words.listing(idle)}")
     by_node: dict[Node, list[str]] = {}
     for value in _still_zero(numbers, [value for value in suspects if blame.get(value)]):
         if node := blame[value]:
@@ -69,7 +69,7 @@ def _where_it_dies(analysis: Analysis, numbers: LiveNumbers, zero: set[Value]) -
         arriving = max((numbers.gradient_of[v].norm for v in node.results if v in numbers.gradient_of), default=0)
         inherited = [blame[value] for value in node.results if value in blame]
         for value in (value for value in node.sources if value in zero and not blame.get(value)):
-            if arriving:
+            if arriving and node.info is not MERGE:  # a merge only hands on what the ops in the blocks gave
                 blame[value] = None if is_bias(value, node) or arriving < UNDERFLOW else node
             elif inherited:
                 blame[value] = next(filter(None, inherited), None)
