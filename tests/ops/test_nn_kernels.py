@@ -132,3 +132,11 @@ def test_the_gradient_of_rnn_uses_the_dropout_masks_of_its_forward_pass():
     assert 0 < masks.sum() < masks.numel()
     dx = run_grad("rnn", x.detach(), initial, weights, None, masks, torch.ones_like(out), None, **attrs)[0]
     torch.testing.assert_close(dx, torch.autograd.grad(out.sum(), x)[0])
+
+
+@pytest.mark.parametrize(("mask", "causal"), [(None, True), (noise(2, 1, 3, 3), False)])
+def test_flash_attention_is_torchs(mask, causal):
+    q, k, v = noise(2, 3, 4, 5), noise(2, 3, 2, 5), noise(3, 2, 2, 5).transpose(0, 1)
+    heads_first = (tensor.transpose(1, 2) for tensor in (q, k, v))
+    expected = F.scaled_dot_product_attention(*heads_first, mask, is_causal=causal, enable_gqa=True)
+    torch.testing.assert_close(run("flash_attn", q, k, v, mask, causal=causal)[0], expected.transpose(1, 2))

@@ -51,6 +51,8 @@ for name, x, y, flags in [
 add("dot", paddle.dot, (2, 3), (2, 3))
 add("mv", paddle.mv, (2, 3), (3,))
 add("addmm", paddle.addmm, (1, 2), (2, 3), (3, 2), alpha=0.5, beta=2.0)
+add("baddbmm", lambda *inputs: paddle.baddbmm(*inputs, alpha=0.5, beta=2.0), (2, 2, 2), (2, 2, 3), (2, 3, 2))
+add("masked_softmax", paddle.incubate.softmax_mask_fuse, (1, 1, 2, 3), mask=lambda c: noise(c, 1, 1, 2, 3))
 add("linear", F.linear, (2, 2, 3), (3, 2), (2,))
 add("bilinear", F.bilinear, (2, 2), (2, 3), (2, 2, 3), (1, 2))
 

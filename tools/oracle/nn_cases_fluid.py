@@ -153,6 +153,11 @@ add(
     label_length=given([2, 1]),
     size=2,
 )
+add("position_encoding", L.add_position_encoding, (1, 3, 6), alpha=0.5, beta=2.0)
+add("position_encoding_pair", L.add_position_encoding, (1, 3, 2), alpha=0.0, beta=2.0)
+add("lstm_unit", lambda *inputs: L.concat(list(L.lstm_unit(*inputs, forget_bias=0.5))), (2, 1), (2, 2), (2, 2))
+add("gru_unit", lambda x, hidden: L.gru_unit(x, hidden, 6)[0], (2, 6), (2, 2))
+add("gru_unit_origin", lambda x, hidden: L.gru_unit(x, hidden, 6, origin_mode=True)[0], (2, 6), (2, 2))
 
 
 def detection(function):

@@ -53,6 +53,7 @@ ALIASES = {
     "pd_op.batch_norm_": _in_place("batch_norm", "mean", "variance"),
     "pd_op.sync_batch_norm_": _in_place("batch_norm", "mean", "variance"),
     "pd_op.addmm": Alias("addmm", {"alpha": "Alpha", "beta": "Beta"}),
+    "pd_op.baddbmm": Alias("baddbmm", {"alpha": "Alpha", "beta": "Beta"}),
     "pd_op.legacy_matmul": Alias("matmul", {"transpose_x": "transpose_X", "transpose_y": "transpose_Y"}),
     "pd_op.sgd_": _in_place("sgd", "param"),
     "pd_op.momentum_": _in_place("momentum", "param", "velocity"),

@@ -57,7 +57,7 @@ def gumbel_softmax(
     Without `exact_gradient` the gradient is Paddle's, which leaves out the temperature and is zero when `hard`.
     """
     require(temperature > 0, f"temperature must be positive. But received {temperature}.")
-    noise = -x.new_empty(x.shape).exponential_(generator=generator).log()
+    noise = -(-torch.rand(x.shape, generator=generator, device=x.device).clamp(min=1e-10).log()).log().to(x.dtype)
     soft = softmax((x + noise) / temperature, axis=axis)
     return torch.zeros_like(soft).scatter_(axis, soft.argmax(axis, keepdim=True), 1) if hard else soft, soft
 

@@ -175,6 +175,14 @@ def addmm(addend: Tensor, x: Tensor, y: Tensor, *, Alpha: float = 1.0, Beta: flo
     return torch.addmm(addend, x, y, beta=Beta, alpha=Alpha)
 
 
+@op("baddbmm", "Input X Y -> Out", examples=[example(floats(1, 2, 2), floats(2, 2, 3), floats(2, 3, 2), Beta=0.5)])
+def baddbmm(
+    addend: Tensor, x: Tensor, y: Tensor, *, Alpha: float = 1.0, Beta: float = 1.0, out_dtype: Any = None
+) -> Tensor:
+    supported("out_dtype", out_dtype, (None,))
+    return Alpha * bmm(x, y) + Beta * addend
+
+
 @op(
     "linear_v2",
     "Input Weight Bias? -> Out",
