@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import framework
-from framework.ops.examples import Draw
+from framework.ops.examples import Draw, Example
 from framework.ops.registry import registry
 
 
@@ -68,6 +68,11 @@ def call(definition, inputs, attrs, device, wanted=None):
         results = definition.kernel(*inputs, **{name: keywords[name] for name in definition.keywords})
     results = results if isinstance(results, tuple) else (results,)
     return [*results, *[None] * (len(definition.outputs) - len(results))]
+
+
+def result_of(type, *inputs, **attrs):
+    """The first output of a kernel, for inputs written as in an example."""
+    return call(registry()[type], mapped(torch.from_numpy, drawn(Example(inputs, attrs, {}))), attrs, "cpu")[0]
 
 
 @dataclass

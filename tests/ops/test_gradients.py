@@ -25,11 +25,16 @@ def run(program, feed, fetches, device):
     return framework.Executor(device).run(program, feed=feed, fetch_list=fetches, use_prune=True)
 
 
+def random_like(array, rng):
+    real, imaginary = rng.normal(size=(2, *array.shape))
+    return np.asarray(real + 1j * imaginary if np.iscomplexobj(array) else real, array.dtype)
+
+
 def append_gradients(program, feed, targets, sources):
     """Append the gradients of sum(target × weight), with a random weight fed for each target."""
     rng, weights = np.random.default_rng(len(feed)), []
     for value in run(program, feed, targets, "cpu"):
-        feed[name := f"weight.{len(feed)}"] = np.asarray(rng.uniform(0.5, 1.5, value.shape), value.dtype)
+        feed[name := f"weight.{len(feed)}"] = random_like(value, rng)
         weights.append(program.global_block().create_var(name=name, dtype=str(value.dtype), shape=value.shape))
     return framework.gradients(targets, sources, target_gradients=weights), weights
 
@@ -41,20 +46,20 @@ def check_gradients(program, feed, targets, sources, device="cpu"):
 
     def loss(name, change):
         values = run(program, {**feed, name: np.asarray(feed[name] + change)}, targets, device)
-        return sum(np.sum(value * feed[weight.name]) for value, weight in zip(values, weights, strict=True))
+        return sum(np.vdot(feed[weight.name], value).real for value, weight in zip(values, weights, strict=True))
 
     for source, gradient in zip(sources, gradients, strict=True):
         start = feed[source.name]
         found = np.zeros_like(start) if gradient is None else run(program, feed, [gradient], device)[0]
         assert (found.shape, found.dtype) == (start.shape, start.dtype), source.name
-        for direction in rng.normal(size=(DIRECTIONS, *start.shape)):
+        for direction in (random_like(start, rng) for _ in range(DIRECTIONS)):
             slope = (loss(source.name, STEP * direction) - loss(source.name, -STEP * direction)) / (2 * STEP)
-            assert np.sum(found * direction) == pytest.approx(slope, rel=1e-5, abs=1e-6), source.name
+            assert np.vdot(found, direction).real == pytest.approx(slope, rel=1e-5, abs=1e-6), source.name
     return gradients, weights
 
 
 def floats_in(variables, slots):
-    return [var for slot in slots for var in variables.get(slot.name, ()) if var.dtype == "float64"]
+    return [var for slot in slots for var in variables.get(slot.name, ()) if var.dtype in ("float64", "complex128")]
 
 
 def ends_of(definition, case):

@@ -119,15 +119,18 @@ def hard_swish_grad(x: Tensor, dout: Tensor, *, threshold: float, scale: float, 
 @op(
     "leaky_relu",
     "X -> Out",
-    rule={"X": "{dOut} × ([{X} > 0] + {alpha} × [{X} ≤ 0])"},
-    examples=[*_PLAIN, example(_X, alpha=1.5)],
+    rule={"X": "{dOut} × ([{X} ≥ 0] + {alpha} × [{X} < 0])"},
+    examples=[*_PLAIN, example(_X, alpha=1.5, closed=False)],
 )
-def leaky_relu(x: Tensor, *, alpha: float = 0.02) -> Tensor:
+def leaky_relu(x: Tensor, *, alpha: float = 0.02, closed: bool = True) -> Tensor:
+    """With `closed`, the slope at zero is 1; without, `alpha`."""
     return F.leaky_relu(x, alpha)
 
 
 @leaky_relu.grad("X")
-def leaky_relu_grad(x: Tensor, dout: Tensor, *, alpha: float) -> Tensor:
+def leaky_relu_grad(x: Tensor, dout: Tensor, *, alpha: float, closed: bool) -> Tensor:
+    if closed:  # the fused kernel tests x > 0, so zero is moved to the next number up
+        x = x + torch.finfo(x.dtype).tiny * torch.finfo(x.dtype).eps
     return torch.ops.aten.leaky_relu_backward(dout, x, alpha, False)
 
 
@@ -183,8 +186,9 @@ def brelu(x: Tensor, *, t_min: float = 0.0, t_max: float = 24.0) -> Tensor:
 
 
 @op("hard_shrink", "X -> Out", spelled="hardshrink", examples=[example(_X, threshold=2.0)])
-def hard_shrink(x: Tensor, *, threshold: float = 0.5) -> Tensor:
-    return F.hardshrink(x, threshold)
+def hard_shrink(x: Tensor, *, threshold: float = 0.5, closed: bool = False) -> Tensor:
+    """With `closed`, a value on the threshold is kept."""
+    return x * (x.abs() >= threshold if closed else x.abs() > threshold)
 
 
 @op("softshrink", "X -> Out", examples=[example(_X, threshold=2.0)])
@@ -208,3 +212,22 @@ def swiglu(x: Tensor, y: Tensor | None) -> Tensor:
         require(x.dim() and x.shape[-1] % 2 == 0, f"Without Y, X must split in half. But received {list(x.shape)}.")
         x, y = x.chunk(2, -1)
     return F.silu(x) * y
+
+
+@op("rrelu", "X -> Out Noise?", no_grad="Noise", examples=[example(_X), example(_X, is_test=True)])
+def rrelu(
+    x: Tensor, *, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    require(0 <= lower <= upper <= 1, f"0 <= lower <= upper <= 1 must hold. But received {lower} and {upper}.")
+    slopes = (
+        torch.full_like(x, (lower + upper) / 2)
+        if is_test
+        else torch.empty_like(x).uniform_(lower, upper, generator=generator)
+    )
+    noise = slopes.masked_fill_(x >= 0, 1)
+    return x * noise, noise
+
+
+@rrelu.grad("Noise")
+def rrelu_grad(noise: Tensor, dout: Tensor) -> Tensor:
+    return dout * noise

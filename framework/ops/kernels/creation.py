@@ -10,6 +10,7 @@ from framework.ops.checks import axis_of, has_values, require, same_size, sizes_
 from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, ints
 from framework.ops.kernels.basic import fill_constant
+from framework.ops.kernels.unary import zero_grad
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
 
@@ -142,6 +143,9 @@ def fill_any(x: Tensor, *, value: float = 0.0) -> Tensor:
     return torch.full_like(x, value)
 
 
+fill_any.grad()(zero_grad)
+
+
 @op("eye", "-> Out", gradient=_CONSTANT, examples=[example(num_rows=2, num_columns=3)])
 def eye(*, num_rows: int, num_columns: int = -1, dtype: Any = "float32", device: torch.device) -> Tensor:
     rows, columns = sizes_of([int(num_rows), int(num_rows if num_columns == -1 else num_columns)], "the matrix")
@@ -190,3 +194,15 @@ def _triangle_indices(type: str) -> None:
 
 _triangle_indices("tril_indices")
 _triangle_indices("triu_indices")
+
+
+@op(
+    "shard_index",
+    "X -> Out",
+    gradient=_CONSTANT,
+    examples=[example(ints(3, 1, high=8), index_num=8, nshards=2, shard_id=1)],
+)
+def shard_index(x: Tensor, *, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Tensor:
+    require(0 <= shard_id < nshards, f"shard_id must be in [0, {nshards}). But received {shard_id}.")
+    size = -(-index_num // nshards)
+    return torch.where(x // size == shard_id, x % size, ignore_value)

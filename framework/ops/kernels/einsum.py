@@ -17,7 +17,8 @@ from framework.ops.registry import op
         example((floats(3, 3),), equation="ii"),
     ],
 )
-def einsum(operands: list[Tensor], *, equation: str) -> Tensor:
+def einsum(operands: list[Tensor], *, equation: str) -> tuple[Tensor, list[Tensor], list[Tensor]]:
     terms = equation.partition("->")[0].split(",")
     same_size(f"The numbers of operands and of terms in '{equation}'", operands=len(operands), terms=len(terms))
-    return torch.einsum(equation, *operands)
+    notes = [operand.new_empty(0) for operand in operands]  # Paddle's caches, which only its own grad kernel reads
+    return torch.einsum(equation, *operands), notes, notes

@@ -20,6 +20,7 @@ _EXAMPLES = [
     example(positive(2), positive(2, 3), axis=0),
     example(positive(2, 3), positive()),
 ]
+_COMPLEX = example([1 + 2j, 0.5 - 1j], [2 - 1j])
 
 
 def aligned(x: Tensor, y: Tensor, axis: int = -1) -> tuple[Tensor, Tensor]:
@@ -50,7 +51,9 @@ def summed_to(gradient: Tensor, view: Tensor, original: Tensor) -> Tensor:
     if gradient.shape != original.shape:
         gradient = gradient if gradient.numel() == view.numel() else gradient.sum_to_size(view.shape)
         gradient = gradient.reshape(original.shape)
-    return gradient if gradient.dtype == original.dtype else gradient.to(original.dtype)
+    if gradient.dtype == original.dtype:
+        return gradient
+    return (gradient if original.is_complex() else gradient.real).to(original.dtype)
 
 
 @op(
@@ -92,7 +95,7 @@ def subtract_grad(x: Tensor, y: Tensor, dout: Tensor, *, axis: int, wanted: Want
     "X Y -> Out",
     spelled="multiply",
     rule={"X": "{dOut} × {Y}", "Y": "{dOut} × {X}"},
-    examples=_EXAMPLES,
+    examples=[*_EXAMPLES, _COMPLEX],
 )
 def multiply(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     return torch.mul(*aligned(x, y, axis))
@@ -101,7 +104,9 @@ def multiply(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 @multiply.grad("X Y")
 def multiply_grad(x: Tensor, y: Tensor, dout: Tensor, *, axis: int, wanted: Wanted) -> Gradients:
     a, b = aligned(x, y, axis)
-    return summed_to(dout * b, a, x) if wanted[0] else None, summed_to(dout * a, b, y) if wanted[1] else None
+    return summed_to(dout * b.conj(), a, x) if wanted[0] else None, summed_to(dout * a.conj(), b, y) if wanted[
+        1
+    ] else None
 
 
 def _divisible(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -119,7 +124,7 @@ def _is_whole(x: Tensor) -> bool:
     "X Y -> Out",
     spelled="divide",
     rule={"X": "{dOut} / {Y}", "Y": "{dOut} × (−{Out} / {Y})"},
-    examples=[*_EXAMPLES, example(ints(3, low=-9, high=9), ints(3, low=1, high=4))],
+    examples=[*_EXAMPLES, _COMPLEX, example(ints(3, low=-9, high=9), ints(3, low=1, high=4))],
 )
 def divide(x: Tensor, y: Tensor, *, axis: int = -1, whole: bool = True) -> Tensor:
     """With `whole`, the quotient of two integers is an integer, as before Paddle 3."""
@@ -131,8 +136,8 @@ def divide(x: Tensor, y: Tensor, *, axis: int = -1, whole: bool = True) -> Tenso
 @divide.grad("X Y Out", shape_only="X")
 def divide_grad(x: Tensor, y: Tensor, out: Tensor, dout: Tensor, *, axis: int, wanted: Wanted) -> Gradients:
     a, b = aligned(x, y, axis)
-    share = dout / b
-    return summed_to(share, a, x) if wanted[0] else None, -summed_to(share * out, b, y) if wanted[1] else None
+    share = dout / b.conj()
+    return summed_to(share, a, x) if wanted[0] else None, -summed_to(share * out.conj(), b, y) if wanted[1] else None
 
 
 def _extremum(type: str, name: str, beats: str, sign: str) -> OpDef:
@@ -147,12 +152,14 @@ def _extremum(type: str, name: str, beats: str, sign: str) -> OpDef:
     @extremum.grad("X Y")
     def extremum_grad(x: Tensor, y: Tensor, dout: Tensor, *, axis: int, ties: str, wanted: Wanted) -> Gradients:
         a, b = aligned(x, y, axis)
-        wins, tied = getattr(torch, beats), (a == b).to(dout.dtype)
-        share = 0.5 if ties == "split" else 0.0
-        return (
-            summed_to(dout * (wins(a, b) + tied * share), a, x) if wanted[0] else None,
-            summed_to(dout * (wins(b, a) + tied * (1 - share)), b, y) if wanted[1] else None,
-        )
+        wins = getattr(torch, beats)
+        for_x, for_y, tied = wins(a, b), wins(b, a), a == b
+        if ties == "split":
+            shared = dout / 2 * tied
+            dx, dy = dout * for_x + shared, dout * for_y + shared
+        else:
+            dx, dy = dout * for_x, dout * (for_y | tied)
+        return summed_to(dx, a, x) if wanted[0] else None, summed_to(dy, b, y) if wanted[1] else None
 
     return extremum
 
@@ -187,8 +194,10 @@ def power_grad(x: Tensor, y: Tensor, dout: Tensor, *, axis: int, safe_at_zero: b
 
 
 @op("elementwise_mod", "X Y -> Out", spelled="remainder", examples=_EXAMPLES)
-def remainder(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
-    return torch.remainder(*_divisible(x, y, axis))
+def remainder(x: Tensor, y: Tensor, *, axis: int = -1, rounding: str = "floor") -> Tensor:
+    """`rounding` is that of a quotient of integers. With "trunc" their remainder has the sign of X, not of Y."""
+    supported("rounding", rounding, ("floor", "trunc"))
+    return (torch.fmod if rounding == "trunc" and _is_whole(x) else torch.remainder)(*_divisible(x, y, axis))
 
 
 @op(

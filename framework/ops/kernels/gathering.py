@@ -63,10 +63,10 @@ def nonzero(condition: Tensor) -> Tensor:
     "X Index -> Out",
     no_grad="Index",
     from_tensor={"Axis": "axis"},
-    ignores="overwrite",
     examples=[example(floats(3, 2), ints(5, high=3)), example(floats(2, 3), ints(high=3), axis=-1)],
 )
-def gather(x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
+def gather(x: Tensor, index: Tensor, *, axis: int = 0, overwrite: bool = False) -> Tensor:
+    """With `overwrite`, Paddle 1's default, a row that is picked twice gets only its last gradient."""
     require(
         index.dim() <= 1 or index.shape[1:] == (1,),
         f"Index must be a number, a vector or one column. But received Index of shape {list(index.shape)}.",
@@ -76,10 +76,19 @@ def gather(x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
 
 
 @gather.grad("X Index", shape_only="X")
-def gather_grad(x: Tensor, index: Tensor, dout: Tensor, *, axis: int) -> Tensor:
-    shape = list(x.shape)
-    shape[axis] = index.numel()
-    return dout.new_zeros(x.shape).index_add_(axis, positions_in(x.shape[axis], index.reshape(-1)), dout.reshape(shape))
+def gather_grad(x: Tensor, index: Tensor, dout: Tensor, *, axis: int, overwrite: bool) -> Tensor:
+    shape, rows = list(x.shape), positions_in(x.shape[axis], index.reshape(-1))
+    shape[axis] = len(rows)
+    dx, dout = dout.new_zeros(x.shape), dout.reshape(shape)
+    if overwrite:
+        return dx.index_copy_(axis, rows, dout.index_select(axis, last_repeats(rows, x.shape[axis])))
+    return dx.index_add_(axis, rows, dout)
+
+
+def last_repeats(rows: Tensor, size: int) -> Tensor:
+    """For each of `rows`, where it last occurs. Torch leaves the winner among repeated writes to chance."""
+    order = torch.arange(len(rows), device=rows.device)
+    return order.new_zeros(size).scatter_reduce_(0, rows, order, "amax")[rows]
 
 
 @op("index_select", "X Index -> Out", no_grad="Index", examples=[example(floats(2, 3), ints(4, low=-3, high=3), dim=1)])
@@ -91,7 +100,7 @@ def index_select(x: Tensor, index: Tensor, *, dim: int = 0) -> Tensor:
 
 @index_select.grad("X Index", shape_only="X")
 def index_select_grad(x: Tensor, index: Tensor, dout: Tensor, *, dim: int) -> Tensor:
-    return gather_grad(x, index, dout, axis=dim)
+    return gather_grad(x, index, dout, axis=dim, overwrite=False)
 
 
 def coordinates(x: Tensor, index: Tensor) -> tuple[Tensor, ...]:

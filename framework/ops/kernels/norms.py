@@ -16,7 +16,6 @@ _INFINITY = float("inf")
 @op(
     "p_norm",
     "X -> Out",
-    ignores="epsilon",
     rule={"X": "{dOut} × sign({X}) × (abs({X}) / {Out})^({porder} − 1)"},
     examples=[
         example(floats(2, 3)),
@@ -25,8 +24,31 @@ _INFINITY = float("inf")
         example(floats(2, 3), porder=-_INFINITY),
     ],
 )
-def p_norm(x: Tensor, *, porder: float = 2.0, axis: int = -1, keepdim: bool = False, asvector: bool = False) -> Tensor:
+def p_norm(
+    x: Tensor,
+    *,
+    porder: float = 2.0,
+    axis: int = -1,
+    keepdim: bool = False,
+    asvector: bool = False,
+    epsilon: float = 1e-12,
+) -> Tensor:
+    """`epsilon` enters only the gradient, where it keeps that of a zero vector finite."""
     return torch.linalg.vector_norm(x, porder, None if asvector else axis_of(axis, x.dim()), keepdim)
+
+
+@p_norm.grad("X Out")
+def p_norm_grad(
+    x: Tensor, out: Tensor, dout: Tensor, *, porder: float, axis: int, asvector: bool, epsilon: float
+) -> Tensor:
+    shape = kept_shape(x, reduced_axes(x, axis, asvector))
+    length, dout = out.reshape(shape), dout.reshape(shape)
+    if porder == 0:
+        return torch.zeros_like(x)
+    if porder == 2:
+        return x * (dout / (length + epsilon))
+    slope = x.abs() == length if abs(porder) == _INFINITY else (x.abs() / (length + epsilon)) ** (porder - 1)
+    return dout * slope * x.sign()
 
 
 @op(
@@ -48,7 +70,7 @@ def l1_norm(x: Tensor) -> Tensor:
 @op("dist", "X Y -> Out", examples=[example(floats(2, 3), floats(3)), example(floats(3), floats(3), p=_INFINITY)])
 def dist(x: Tensor, y: Tensor, *, p: float = 2.0) -> Tensor:
     broadcastable(X=x, Y=y)
-    return p_norm(x - y, porder=p, asvector=True)
+    return torch.linalg.vector_norm(x - y, p)
 
 
 @op("renorm", "X -> Out", examples=[example(floats(3, 4), p=2.0, axis=0, max_norm=1.0)])

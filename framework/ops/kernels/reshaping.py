@@ -175,3 +175,11 @@ def strided_positions(x: Tensor, dims: Sequence[int], strides: Sequence[int], of
 @op("tensor_unfold", "input -> out", examples=[example(floats(2, 5), axis=1, size=3, step=2)])
 def tensor_unfold(x: Tensor, *, axis: int, size: int, step: int) -> Tensor:
     return x.unfold(axis_of(axis, x.dim()), size, step)
+
+
+@op("shape_broadcast", "X Y -> Out", gradient=_DISCRETE, examples=[example([2, 1, 3], [4, 1])])
+def shape_broadcast(first: Tensor, second: Tensor) -> Tensor:
+    """The shape to which two shapes broadcast."""
+    rank = max(len(first), len(second))
+    first, second = (torch.cat([sizes.new_ones(rank - len(sizes)), sizes]) for sizes in (first, second))
+    return torch.where(first == 1, second, first)

@@ -10,6 +10,7 @@ from framework.ops.checks import has_rank, require, sizes_of, torch_dtype
 from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, positive
 from framework.ops.kernels.creation import batch_shape
+from framework.ops.kernels.unary import zero_grad
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
 
@@ -181,6 +182,9 @@ def bernoulli(x: Tensor, *, generator: torch.Generator) -> Tensor:
 @op("poisson", "X -> Out", gradient=GradState.ZERO, examples=[example(positive(2, 3))])
 def poisson(x: Tensor, *, generator: torch.Generator) -> Tensor:
     return torch.poisson(x, generator)
+
+
+poisson.grad()(zero_grad)
 
 
 @op("multinomial", "X -> Out", gradient=_RANDOM, dtype="int64", examples=[example(positive(2, 3), num_samples=2)])

@@ -6,7 +6,7 @@ import math
 
 from framework.ops.checks import axis_of, positions_in, require, same_size, supported
 from framework.ops.examples import example, floats, ints
-from framework.ops.kernels.gathering import coordinates
+from framework.ops.kernels.gathering import coordinates, last_repeats
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
 
@@ -35,10 +35,7 @@ def scatter(x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool = True) 
     updates = _fits("Updates", updates[: len(rows)] if ids.dim() else updates[None], [len(rows), *x.shape[1:]])
     if not overwrite:
         return x.index_fill(0, rows, 0).index_add_(0, rows, updates)
-    # Torch leaves the winner among repeated rows to chance, so every repeat is given the last one's update.
-    order = torch.arange(len(rows), device=x.device)
-    last = order.new_zeros(len(x)).scatter_reduce_(0, rows, order, "amax")
-    return x.index_copy(0, rows, updates[last[rows]])
+    return x.index_copy(0, rows, updates[last_repeats(rows, len(x))])
 
 
 @scatter.grad("Ids Updates", shape_only="Updates")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,6 @@ def _window(
     x: Tensor, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int], steps: Sequence[int]
 ) -> tuple[Any, list[int]]:
     """The index of the chosen elements in ascending order, and the axes on which they are wanted in reverse."""
-    same_length(axes=axes, starts=starts, ends=ends, steps=steps)
     require(x.dim() or not axes, "Input must have an axis to slice. But received a tensor of shape [].")
     index, backwards = [slice(None)] * x.dim(), []
     for axis, start, end, step in zip(axes_of(axes, x.dim(), "axes"), starts, ends, steps, strict=True):
@@ -41,13 +41,27 @@ def _without(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x.squeeze(dropped)
 
 
-def _single_ends(
-    axes: Sequence[int], starts: Sequence[int], ends: Sequence[int], dropped: Sequence[int]
-) -> Sequence[int]:
-    """The index -1 may be written as the range from -1 to 0, which means the last element, not none."""
-    same_length(axes=axes, starts=starts, ends=ends)
-    rows = zip(axes, starts, ends, strict=True)
-    return [2**62 if (start, end) == (-1, 0) and axis in dropped else end for axis, start, end in rows]
+def _python_ends(
+    axes: Sequence[int],
+    starts: Sequence[int],
+    ends: Sequence[int],
+    steps: Sequence[int],
+    dropped: Sequence[int],
+    open_end: bool,
+) -> list[int]:
+    """Two ends that Python would read as an empty range.
+
+    The index -1 may be written as the range from -1 to 0. With `open_end`, as before Paddle 3, an end
+    of -1 on a backward step means past the first element.
+    """
+    same_length(axes=axes, starts=starts, ends=ends, steps=steps)
+    found = list(ends)
+    for place, (axis, start, end, step) in enumerate(zip(axes, starts, ends, steps, strict=True)):
+        if (start, end) == (-1, 0) and axis in dropped:
+            found[place] = sys.maxsize
+        elif open_end and end == -1 and step < 0:
+            found[place] = -sys.maxsize
+    return found
 
 
 @op(
@@ -65,8 +79,10 @@ def strided_slice(
     ends: Sequence[int],
     strides: Sequence[int],
     decrease_axis: Sequence[int] = (),
+    open_end: bool = False,
 ) -> Tensor:
-    index, backwards = _window(x, axes, starts, _single_ends(axes, starts, ends, decrease_axis), strides)
+    ends = _python_ends(axes, starts, ends, strides, decrease_axis, open_end)
+    index, backwards = _window(x, axes, starts, ends, strides)
     return _without(x[index].flip(backwards) if backwards else x[index], decrease_axis)
 
 
@@ -80,8 +96,10 @@ def strided_slice_grad(
     ends: Sequence[int],
     strides: Sequence[int],
     decrease_axis: Sequence[int],
+    open_end: bool,
 ) -> Tensor:
-    index, backwards = _window(x, axes, starts, _single_ends(axes, starts, ends, decrease_axis), strides)
+    ends = _python_ends(axes, starts, ends, strides, decrease_axis, open_end)
+    index, backwards = _window(x, axes, starts, ends, strides)
     dx = dout.new_zeros(x.shape)
     window = dx[index]
     dout = dout.reshape(window.shape)
@@ -117,7 +135,7 @@ def plain_slice_grad(
 ) -> Tensor:
     strides = [1] * len(axes)
     return strided_slice_grad(
-        x, dout, axes=axes, starts=starts, ends=ends, strides=strides, decrease_axis=decrease_axis
+        x, dout, axes=axes, starts=starts, ends=ends, strides=strides, decrease_axis=decrease_axis, open_end=False
     )
 
 
@@ -164,11 +182,18 @@ def set_value(
     none_axes: Sequence[int] = (),
     shape: Sequence[int] = (),
     values: Sequence[float] = (),
+    fp32_values: Sequence[float] = (),
+    fp64_values: Sequence[float] = (),
+    int32_values: Sequence[int] = (),
+    int64_values: Sequence[int] = (),
+    bool_values: Sequence[int] = (),
+    open_end: bool = False,
 ) -> Tensor:
     if value is None:
+        values = values or fp32_values or fp64_values or int32_values or int64_values or bool_values
         value = torch.tensor(values, dtype=x.dtype, device=x.device).reshape(tuple(shape) if len(values) != 1 else ())
-    ends = _single_ends(axes, starts, ends, decrease_axes)
-    index, backwards = _window(x, axes, starts, ends, steps or [1] * len(axes))
+    steps = steps or [1] * len(axes)
+    index, backwards = _window(x, axes, starts, _python_ends(axes, starts, ends, steps, decrease_axes, open_end), steps)
     out = x.clone()
     window = out[index]
     sizes = _indexed_shape(window, decrease_axes, none_axes)

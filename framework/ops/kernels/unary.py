@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from framework.ops.definition import GradState
 from framework.ops.examples import Draw, example, floats, positive
 from framework.ops.lazy import Tensor, torch
@@ -12,14 +10,14 @@ from framework.ops.registry import op
 _ANY, _POSITIVE, _WITHIN_ONE = floats(2, 3), positive(2, 3), floats(2, 3, low=-0.8, high=0.8)
 
 
-@op("exp", "X -> Out", rule={"X": "{dOut} × {Out}"}, examples=[example(_ANY)])
+@op("exp", "X -> Out", rule={"X": "{dOut} × {Out}"}, examples=[example(_ANY), example([1 + 2j])])
 def exp(x: Tensor) -> Tensor:
     return x.exp()
 
 
 @exp.grad("Out")
 def exp_grad(out: Tensor, dout: Tensor) -> Tensor:
-    return dout * out
+    return dout * out.conj()
 
 
 @op("sqrt", "X -> Out", rule={"X": "{dOut} / (2 × {Out})"}, examples=[example(_POSITIVE)])
@@ -29,7 +27,7 @@ def sqrt(x: Tensor) -> Tensor:
 
 @sqrt.grad("Out")
 def sqrt_grad(out: Tensor, dout: Tensor) -> Tensor:
-    return (dout / out).mul_(0.5)
+    return (dout / out.conj()).mul_(0.5)
 
 
 @op("rsqrt", "X -> Out", rule={"X": "{dOut} × (−{Out}³ / 2)"}, examples=[example(_POSITIVE)])
@@ -42,15 +40,25 @@ def rsqrt_grad(out: Tensor, dout: Tensor) -> Tensor:
     return (dout * out**3).mul_(-0.5)
 
 
-def _unary(type: str, sample: Draw, rule: str = "", function: Callable[[Tensor], Tensor] | None = None) -> None:
-    """An op on the default grad maker. Without `function`, it is torch's function of the same name."""
+@op("abs", "X -> Out", rule={"X": "{dOut} × sign({X})"}, examples=[example(_ANY), example([1 + 2j])])
+def absolute(x: Tensor) -> Tensor:
+    return x.abs()
 
-    @op(type, "X -> Out", rule={"X": rule} if rule else None, examples=[example(sample)])
+
+@absolute.grad("X")
+def absolute_grad(x: Tensor, dout: Tensor) -> Tensor:
+    dout = dout.masked_fill(x == 0, 0)  # Paddle's is zero at zero, even under a square root
+    return dout * (x.sgn() if x.is_complex() else x.sign())
+
+
+def _unary(type: str, sample: Draw, rule: str = "", proto: str = "X -> Out") -> None:
+    """torch's function of the same name, on the default grad maker."""
+
+    @op(type, proto, rule={"X": rule} if rule else None, examples=[example(sample)])
     def kernel(x: Tensor) -> Tensor:
-        return (function or getattr(torch, type))(x)
+        return (getattr(torch, type, None) or getattr(torch.special, type))(x)
 
 
-_unary("abs", _ANY, "{dOut} × sign({X})")
 _unary("square", _ANY, "{dOut} × 2 × {X}")
 _unary("reciprocal", _POSITIVE, "{dOut} × (−{Out}²)")
 _unary("expm1", _ANY, "{dOut} × ({Out} + 1)")
@@ -73,13 +81,11 @@ _unary("erf", _ANY)
 _unary("erfinv", _WITHIN_ONE)
 _unary("lgamma", _POSITIVE)
 _unary("digamma", _POSITIVE)
-_unary("i0", _ANY)
-_unary("i0e", _ANY, function=lambda x: torch.special.i0e(x))
-_unary("i1", _ANY, function=lambda x: torch.special.i1(x))
-_unary("i1e", _ANY, function=lambda x: torch.special.i1e(x))
+for _bessel in ("i0", "i0e", "i1", "i1e"):
+    _unary(_bessel, _ANY, proto="x -> out")
 
 
-@op("polygamma", "X -> Out", examples=[example(_POSITIVE, n=1)])
+@op("polygamma", "x -> out", examples=[example(_POSITIVE, n=1)])
 def polygamma(x: Tensor, *, n: int) -> Tensor:
     return torch.polygamma(n, x)
 
@@ -89,7 +95,7 @@ def logit(x: Tensor, *, eps: float = 1e-6) -> Tensor:
     return torch.logit(x, eps or None)
 
 
-def _zero_grad(x: Tensor, dout: Tensor) -> Tensor:
+def zero_grad(dout: Tensor) -> Tensor:
     return torch.zeros_like(dout)
 
 
@@ -98,7 +104,7 @@ def _step(type: str) -> None:
     def kernel(x: Tensor) -> Tensor:
         return getattr(torch, type)(x)
 
-    kernel.grad("X", shape_only="X")(_zero_grad)
+    kernel.grad()(zero_grad)
 
 
 for _type in ("floor", "ceil", "trunc", "sign"):
@@ -121,4 +127,4 @@ def round(x: Tensor, *, decimals: int = 0, half_to_even: bool = False) -> Tensor
     return torch.where(x.frac().abs() == 0.5, x.trunc() + x.sign(), x.round())
 
 
-round.grad("X", shape_only="X")(_zero_grad)
+round.grad()(zero_grad)
