@@ -134,5 +134,6 @@ def test_an_array_passes_gradients_to_what_it_holds_when_read(use_stack):
     assert run(lists.program, lists.feed, [length], "cpu")[0].tolist() == [2]
     lists.check(
         lists.add("read_from_array", {"X": array, "I": lists.index(1)}),
+        lists.add("slice", {"Input": array}, axes=[0], starts=[-2], ends=[-1], decrease_axis=[0]),
         lists.add("tensor_array_to_tensor", {"X": array}, use_stack=use_stack),
     )

@@ -72,6 +72,7 @@ def test_a_scale_that_changes_nothing_costs_nothing():
         ("reduce_sum", [floats(2, 3)], {"dim": [2]}, r"dim must be in \[-2, 2\)"),
         ("reduce_mean", [floats(2, 3)], {"dim": [1, -1]}, "must not name an axis twice"),
         ("clip", [floats(2)], {"min": 1.0, "max": 0.0}, "min must not be greater than max"),
+        ("assert", [[False]], {}, "assertion failed"),
         ("increment", [floats(2)], {}, "X must hold one element"),
         ("inverse", [floats(2, 3)], {}, "must hold square matrices"),
         ("einsum", [(floats(2),)], {"equation": "i,i"}, "operands = 1 and terms = 2"),

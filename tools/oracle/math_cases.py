@@ -226,6 +226,14 @@ TABLE: dict[str, Any] = {
     "slogdet": lambda p: P.linalg.slogdet(p.of(MATRIX))[1],
     "cholesky": lambda p: P.linalg.cholesky((lambda x: x @ x.T + P.eye(2))(p(2, 2))),
     "matrix_power": lambda p: [P.linalg.matrix_power(p(2, 2), n) for n in (3, -2)],
+    "svd": lambda p: [P.linalg.svd(p(3, 2))[1], (lambda u, s, vh: u @ vh)(*P.linalg.svd(p(2, 3)))],
+    "qr": lambda p: (lambda q, r: [q * q, r * r])(*P.linalg.qr(p.fed(TIES, "float32"))),
+    "cdist": lambda p: [P.cdist(p(2, 3), p(4, 3), order) for order in (1.0, 2.0)],
+    "norms_v3": lambda p: [
+        P.linalg.vector_norm(p(2, 3, 2), 3, [0, 2]),
+        P.linalg.matrix_norm(p(2, 3), 1),
+        P.linalg.matrix_norm(p(2, 3), "nuc"),
+    ],
     "multi_dot": lambda p: P.linalg.multi_dot([p(2, 3), p(3, 2), p(2)]),
     "solve": lambda p: [
         P.linalg.solve(p.of(MATRIX), p(2, 3)),

@@ -181,6 +181,8 @@ TABLE: dict[str, Any] = {
     "strided_slice_and_index_v3": lambda p: [p(3, 4)[1, ::2], p(3, 4)[-1, ::-2]],
     "strided_slice_tensors": lambda p: P.strided_slice(p(4, 4), [0, 1], p.i32([0, 3]), [4, p.i32([0])], p.i32([2, -1])),
     "strided_slice_to_minus_one_v2": lambda p: P.strided_slice(p(5), [0], [3], [-1], [-1]),
+    "array_item": lambda p: P.tensor.create_array("float32", [p.fed([1, 2], "float32"), p.fed([3, 4], "float32")])[-1],
+    "asserted": lambda p: (P.static.nn.control_flow.Assert(p.fed([True], "bool")), p(2) * 2)[1],
     "crop": lambda p: [P.crop(p(3, 4), [2, -1], [1, 1]), P.crop(p(3, 4), p.i32([2, 2]), p.i32([0, 2]))],
     "set_value": lambda p: [
         written(p(4, 2), slice(0, 4, 2), 1.5),

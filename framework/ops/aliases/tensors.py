@@ -61,4 +61,6 @@ ALIASES = {
     "pd_op.median": Alias("median", {"medians": "MedianIndex"}),
     "pd_op.min_with_index": Alias("min_with_index", {"values": "Out"}),
     "pd_op.set_value_with_tensor": Alias("set_value", {"values": "ValueTensor"}),
+    "pd_op.slice_array": Alias("slice", attrs={"axes": [0]}),
+    "pd_op.slice_array_dense": Alias("slice", attrs={"axes": [0], "ends": [], "decrease_axis": [0]}),
 }

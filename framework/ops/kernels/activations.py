@@ -93,6 +93,8 @@ def relu6_grad(out: Tensor, dout: Tensor, *, threshold: float) -> Tensor:
     examples=[*_PLAIN, example(_X, slope=0.1, offset=0.3)],
 )
 def hard_sigmoid(x: Tensor, *, slope: float = 0.2, offset: float = 0.5) -> Tensor:
+    if offset == 0.5 and abs(slope - 1 / 6) < 1e-7:  # the usual slope, which files hold as 0.1666667
+        return F.hardsigmoid(x)
     return (x * slope).add_(offset).clamp_(0, 1)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from framework.ops.checks import require, same_shape, torch_dtype
+from framework.ops.checks import same_shape, sizes_of, torch_dtype
 from framework.ops.definition import GradState
 from framework.ops.examples import example, floats
 from framework.ops.kernels.control import add_gradients
@@ -19,11 +19,25 @@ def _number(value: Any, str_value: str, dtype: Any) -> Any:
     """Paddle 1.x and 2.x keep the exact value as text, since the `value` attribute is a float32."""
     if str_value:
         value = int(str_value) if str_value.lstrip("-").isdecimal() else float(str_value)
-    return value if torch_dtype(dtype).is_floating_point or not math.isfinite(value) else int(value)
+    return representable(value, torch_dtype(dtype))
+
+
+def representable(value: Any, dtype: torch.dtype) -> Any:
+    """The nearest number of that dtype. Masks and bounds are often written as a number too large for it."""
+    if dtype.is_complex:
+        return value
+    if dtype.is_floating_point:
+        limits = torch.finfo(dtype)
+        if abs(value) > limits.max:  # a hair above the largest number still rounds to it
+            return math.copysign(limits.max if abs(value) < limits.max * (1 + limits.eps / 4) else math.inf, value)
+        return value
+    if dtype == torch.bool:
+        return bool(value)
+    return int(min(max(value, torch.iinfo(dtype).min), torch.iinfo(dtype).max))
 
 
 def _filled(attrs: Mapping[str, Any]) -> Any:
-    count = math.prod(attrs["shape"])
+    count = math.prod(sizes_of(attrs["shape"]))
     return [_number(attrs["value"], attrs["str_value"], attrs["dtype"])] * count if count <= 64 else None
 
 
@@ -39,8 +53,7 @@ def _filled(attrs: Mapping[str, Any]) -> Any:
 def fill_constant(
     *, shape: Sequence[int] = (), value: float = 0.0, dtype: Any = "float32", str_value: str = "", device: torch.device
 ) -> Tensor:
-    require(all(size >= 0 for size in shape), f"No size in shape may be negative. But received {list(shape)}.")
-    return torch.full(tuple(shape), _number(value, str_value, dtype), dtype=torch_dtype(dtype), device=device)
+    return torch.full(sizes_of(shape), _number(value, str_value, dtype), dtype=torch_dtype(dtype), device=device)
 
 
 @op(
@@ -52,7 +65,7 @@ def fill_constant(
     examples=[example(floats(2, 3), value=2.0)],
 )
 def fill_any_like(x: Tensor, *, value: float = 0.0, dtype: Any = None, device: torch.device) -> Tensor:
-    return torch.full(x.shape, value, dtype=x.dtype if dtype in (None, -1) else torch_dtype(dtype), device=device)
+    return fill_constant(shape=x.shape, value=value, dtype=x.dtype if dtype in (None, -1) else dtype, device=device)
 
 
 @op("assign", "X -> Out", spelled="identity", rule={"X": "{dOut} × 1"}, examples=[example(floats(2, 3))])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from framework.ops.checks import same_shape
+from framework.ops.checks import require, same_shape
 from framework.ops.definition import GradState
 from framework.ops.examples import Draw, bools, example, floats, ints
 from framework.ops.kernels.elementwise import aligned
@@ -80,3 +80,8 @@ def isclose(x: Tensor, y: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equ
 @op("allclose", "Input Other -> Out", gradient=_DISCRETE, dtype="bool", from_tensor=_TOLERANCES, examples=_PAIR)
 def allclose(x: Tensor, y: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     return isclose(x, y, rtol=rtol, atol=atol, equal_nan=equal_nan).all()
+
+
+@op("assert", "Cond Data*? ->", gradient=_DISCRETE, ignores="summarize")
+def assert_true(condition: Tensor, data: list[Tensor] | None) -> None:
+    require(condition.is_meta or condition.all(), "The program's own assertion failed: Cond is false.")

@@ -126,9 +126,9 @@ def _is_whole(x: Tensor) -> bool:
     rule={"X": "{dOut} / {Y}", "Y": "{dOut} × (−{Out} / {Y})"},
     examples=[*_EXAMPLES, _COMPLEX, example(ints(3, low=-9, high=9), ints(3, low=1, high=4))],
 )
-def divide(x: Tensor, y: Tensor, *, axis: int = -1, whole: bool = True) -> Tensor:
-    """With `whole`, the quotient of two integers is an integer, as before Paddle 3."""
-    if whole and _is_whole(x) and _is_whole(y):
+def divide(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The quotient of two integers is an integer. Paddle's `/` casts them first."""
+    if _is_whole(x) and _is_whole(y):
         return torch.div(*_divisible(x, y, axis), rounding_mode="trunc")
     return torch.div(*aligned(x, y, axis))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from framework.ops.checks import axis_of, broadcastable, require, same_size
+from framework.ops.checks import axis_of, broadcastable, require, same_size, supported
 from framework.ops.examples import example, floats
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
@@ -85,3 +85,14 @@ def triangular_solve(
     return torch.linalg.solve_triangular(
         x.mT if transpose else x, y, upper=upper != transpose, unitriangular=unitriangular
     )
+
+
+@op("svd", "X -> U S VH", examples=[example(floats(3, 2))])
+def svd(x: Tensor, *, full_matrices: bool = False) -> tuple[Tensor, ...]:
+    return tuple(torch.linalg.svd(x, full_matrices))
+
+
+@op("qr", "X -> Q R", examples=[example(floats(3, 2))])
+def qr(x: Tensor, *, mode: str = "reduced") -> tuple[Tensor, ...]:
+    supported("mode", mode, ("reduced", "complete", "r"))
+    return tuple(torch.linalg.qr(x, mode))

@@ -15,7 +15,7 @@ from framework.ops.registry import op
     "expand_v2",
     "X -> Out",
     from_tensor={"Shape": "shape", "expand_shapes_tensor": "shape"},
-    spelled="broadcast_to",
+    spelled="expand broadcast_to",
     examples=[example(floats(3, 1), shape=[2, -1, 4]), example(floats(), shape=[2])],
 )
 def expand(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:

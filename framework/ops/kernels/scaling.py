@@ -8,6 +8,7 @@ from typing import Any
 from framework.ops.checks import require, torch_dtype
 from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, ints, positive
+from framework.ops.kernels.basic import representable
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
 
@@ -31,7 +32,9 @@ def scale(x: Tensor, *, scale: float = 1.0, bias: float = 0.0, bias_after_scale:
         return x if scale == 1 else x * scale
     if scale == 1:
         return x + bias
-    return (x * scale).add_(bias) if bias_after_scale else (x + bias).mul_(scale)
+    if bias_after_scale:
+        return torch.add(x.new_full((), bias), x, alpha=scale)  # one pass
+    return (x + bias).mul_(scale)
 
 
 @scale.grad()
@@ -76,20 +79,14 @@ def cast_grad(x: Tensor, dout: Tensor) -> Tensor:
 def clip(x: Tensor, *, min: float = -math.inf, max: float = math.inf, closed: bool = False) -> Tensor:
     """With `closed`, a value on a bound still passes its gradient."""
     require(not min > max, f"min must not be greater than max. But received min = {min} and max = {max}.")
-    return x.clamp(_representable(min, x), _representable(max, x))
+    return x.clamp(representable(min, x.dtype), representable(max, x.dtype))
 
 
 @clip.grad("X")
 def clip_grad(x: Tensor, dout: Tensor, *, min: float, max: float, closed: bool) -> Tensor:
-    return torch.where((x >= min) & (x <= max) if closed else (x > min) & (x < max), dout, 0)
-
-
-def _representable(bound: float, x: Tensor) -> float:
-    """Paddle writes an absent bound as the largest float32, which a narrower type cannot hold."""
-    if x.is_floating_point():
-        return bound if abs(bound) <= torch.finfo(x.dtype).max else math.copysign(math.inf, bound)
-    limits = torch.iinfo(x.dtype)
-    return int(min(max(bound, limits.min), limits.max))
+    if closed:
+        return torch.where((x >= min) & (x <= max), dout, 0)
+    return torch.ops.aten.hardtanh_backward(dout, x, representable(min, x.dtype), representable(max, x.dtype))
 
 
 @op("clip_by_norm", "X -> Out", gradient=GradState.NON_DIFFERENTIABLE, examples=[example(floats(2, 3), max_norm=0.5)])

@@ -118,21 +118,21 @@ def strided_slice_grad(
     ],
 )
 def plain_slice(
-    x: Tensor, *, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int], decrease_axis: Sequence[int] = ()
-) -> Tensor:
+    x: Any, *, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int], decrease_axis: Sequence[int] = ()
+) -> Any:
+    if isinstance(x, list):  # a tensor array
+        require(not decrease_axis or -len(x) <= starts[0] < len(x), f"The array has no item {starts[0]}.")
+        return x[starts[0]] if decrease_axis else x[starts[0] : ends[0]]
     return strided_slice(x, axes=axes, starts=starts, ends=ends, strides=[1] * len(axes), decrease_axis=decrease_axis)
 
 
 @plain_slice.grad("Input", shape_only="Input")
 def plain_slice_grad(
-    x: Tensor,
-    dout: Tensor,
-    *,
-    axes: Sequence[int],
-    starts: Sequence[int],
-    ends: Sequence[int],
-    decrease_axis: Sequence[int],
-) -> Tensor:
+    x: Any, dout: Any, *, axes: Sequence[int], starts: Sequence[int], ends: Sequence[int], decrease_axis: Sequence[int]
+) -> Any:
+    if isinstance(x, list):
+        skipped, _, _ = slice(starts[0], None).indices(len(x))
+        return [*[None] * skipped, *([dout] if decrease_axis else dout)]
     strides = [1] * len(axes)
     return strided_slice_grad(
         x, dout, axes=axes, starts=starts, ends=ends, strides=strides, decrease_axis=decrease_axis, open_end=False
