@@ -35,7 +35,7 @@ def gradient_flow(rows: Sequence[tuple[str, int, float]], thresholds: Thresholds
             "tooltip": [{"field": "parameter"}, {"field": "norm", "type": "quantitative", "format": ".3g"}],
         },
     }
-    lines = [
+    lines: list[dict[str, Any]] = [
         {"data": {"values": [{}]}, "mark": mark, "encoding": {"y": {"datum": limit, **height}}}
         for name, limit in near.items()
         for mark in (

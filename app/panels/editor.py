@@ -43,7 +43,10 @@ def show(bench: Workbench) -> None:
             "parameter(…), call any op of the registry, and name the result loss."
         )
     )
-    st.download_button("Download the text", markup.label(text), "program.sg", on_click="ignore")
+    with st.container(horizontal=True, gap="xsmall"):
+        st.download_button("Download the text", markup.label(text), "program.sg", on_click="ignore")
+        if bench.lesson and (bench.edited or bench.mistake):
+            st.button("Discard my edits", on_click=_discard, args=(bench.lesson.name,))
 
 
 def edit(bench: Workbench, text: str | None) -> None:
@@ -62,7 +65,12 @@ def edit(bench: Workbench, text: str | None) -> None:
         bench.edited = bench.lesson is None or text != bench.lesson.code
 
 
+def _discard(lesson: str) -> None:
+    session.open_lesson(lesson)
+    session.current().view.panel = "Edit"
+
+
 def _start_new() -> None:
-    bench = Workbench(read_text(_STARTER, "program.sg"), "program.sg", files={"program.sg": _STARTER.encode()})
+    bench = Workbench(read_text(_STARTER, "program.sg"), "program.sg")
     bench.view.panel = "Edit"
     session.open_bench(bench)

@@ -21,15 +21,17 @@ def show(bench: Workbench) -> None:
     if report.findings:
         markup.show(paragraph(tag("b", summary(report))), style="summary")
     else:
-        caveat = [markup.hint("Some checks were not made: see below.")] if report.skipped else []
-        markup.show(markup.box("good", markup.signed("good", summary(report)), *caveat), style="summary")
+        markup.show(markup.box("good", markup.signed("good", summary(report))), style="summary")
     pages = -(-len(report.diagnostics) // PAGE)
     first = (st.pagination(pages, key=f"findings-{bench.identity}-{pages}") - 1) * PAGE if pages > 1 else 0
     for index, diagnostic in enumerate(report.diagnostics[first : first + PAGE], first):
         with st.container(border=True, gap="xsmall"):
             _card(bench, index, diagnostic)
-    parameters.show(bench)
+    if report.findings:  # what a finding costs comes first; without one, what might still hide one
+        parameters.show(bench)
     _not_checked(bench, report)
+    if not report.findings:
+        parameters.show(bench)
 
 
 def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:

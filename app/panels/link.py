@@ -21,6 +21,8 @@ def lesson_name() -> str | None:
 def apply(bench: Workbench) -> None:
     asked = st.query_params
     flags = dict.fromkeys(asked.get_all("stop"), True) | dict.fromkeys(asked.get_all("unstop"), False)
+    if types := asked.get_all("without_grad_maker"):
+        bench.assume_no_grad_maker(types)
     bench.restore(flags)
     if loss := asked.get("loss"):
         bench.choose_loss(loss)
@@ -37,6 +39,7 @@ def parameters(bench: Workbench) -> dict[str, list[str]]:
         "stop": [name for name, stopped in flags.items() if stopped],
         "unstop": [name for name, stopped in flags.items() if not stopped],
         "loss": [bench.loss] if bench.loss else [],
+        "without_grad_maker": sorted(bench.program.without_grad_maker),
     }
     return {key: values for key, values in fields.items() if values}
 

@@ -118,13 +118,13 @@ def _check(bench: Workbench) -> None:
 
 
 def _start_check(bench: Workbench, name: str) -> None:
-    outcome, analysis, feed, device = bench.now, bench.analysis_with(bench.toggles), dict(bench.feed), bench.device
+    outcome, analysis, device = bench.now, bench.analysis_with(bench.toggles), bench.device
 
     def deliver(check: GradientCheck) -> None:
         outcome.check = check
 
     bench.start(
         "Checking against finite differences",
-        lambda progress: isolated.check_gradient(analysis, name, feed, device, progress=progress),
+        lambda progress: isolated.check_gradient(analysis, name, device=device, progress=progress),
         deliver,
     )

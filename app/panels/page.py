@@ -7,7 +7,19 @@ from pathlib import Path
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from panels import editor, findings, markup, measurements, memory, progress, session, stepper, training, variables
+from panels import (
+    editor,
+    findings,
+    markup,
+    measurements,
+    memory,
+    progress,
+    session,
+    stepper,
+    training,
+    variables,
+    window,
+)
 from panels.graph import show_graph
 from panels.workbench import Workbench
 
@@ -36,26 +48,31 @@ def show(bench: Workbench) -> DeltaGenerator | None:
         _heading(bench)
         _graph(bench)
     with side, st.container(key="side", gap="xsmall"):
-        with st.container(key="status", gap="xsmall"):
-            _refusal()
-            _what_changed(bench)
-            waiting = progress.show(bench)
         chosen = session.bound("panel", bench.view.panel, lambda panel: setattr(bench.view, "panel", panel))
-        for (name, panel), tab in zip(PANELS.items(), st.tabs([*PANELS], **chosen), strict=True):
-            if name == bench.view.panel:
-                with tab:
-                    panel(bench)
+        with st.tabs([*PANELS], **chosen)[[*PANELS].index(bench.view.panel)]:
+            with st.container(key="status", gap="xsmall"):
+                _refusal()
+                _what_changed(bench)
+                waiting = progress.show(bench)
+            PANELS[bench.view.panel](bench)
+    window.watch()
     return waiting
 
 
 def _heading(bench: Workbench) -> None:
     if lesson := bench.lesson:
-        question = markup.paragraph(markup.tag("b", lesson.title, ". "), lesson.question)
+        question = markup.paragraph(
+            markup.tag("b", lesson.title, " (edited). " if bench.edited else ". "), lesson.question
+        )
         markup.show(question, markup.folded("Show the answer", markup.paragraph(lesson.answer)), style="heading")
     else:
         report = bench.report
-        size = f"   {report.ops:,} ops, {len(report.parameters):,} parameters"
+        size = f"   {_counted(report.ops, 'op')}, {_counted(len(report.parameters), 'parameter')}"
         markup.show(markup.paragraph(markup.tag("b", bench.name), size), style="heading")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _graph(bench: Workbench) -> None:
@@ -69,6 +86,7 @@ def _graph(bench: Workbench) -> None:
         path=variables.lit_path(bench) if view.panel == "Variables" else (),
         current=stepper.current_op(bench) if stepping else None,
         hidden_gradients=stepping,
+        height=window.height_below(148 if bench.lesson else 104),
     )
 
 

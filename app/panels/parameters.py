@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import streamlit as st
 
 from framework.teaching.stepper import number_text
 from panels import markup
 from panels.workbench import Workbench
 
-ROWS = 25
+ROWS = 15
 # By state, in the order of the table.
 _STATES = {
     "error": ("error", "none: behind a missing grad maker"),
@@ -24,7 +26,9 @@ def show(bench: Workbench) -> None:
     report, order = bench.report, [*_STATES]
     if not report.parameters:
         return
-    states = sorted(report.parameters.items(), key=lambda item: order.index(item[1].state))
+    # Within a state, in the order in which the program reads them.
+    read_at = {v.name: v.consumers[0].order if v.consumers else -1 for v in bench.graph.parameters}
+    states = sorted(report.parameters.items(), key=lambda item: (order.index(item[1].state), read_at[item[0]]))
     shown, first = states, 0
     markup.show(markup.heading("Parameters"))
     if len(states) > ROWS:
@@ -44,6 +48,8 @@ def show(bench: Workbench) -> None:
         kind, text = _STATES[state.state]
         if state.gradient and report.analysis.reach.missing:
             kind, text = "neutral", "reached, once the error is cleared"
+        elif state.state == "learns" and state.norm is not None and not 0 < state.norm < math.inf:
+            kind, text = ("warning", "zero in this run") if state.norm == 0 else ("error", "not finite")
         norm = markup.tag("span", "" if state.norm is None else number_text(state.norm), style="nowrap")
         rows.append([markup.tag("code", name), markup.signed(kind, text), *([norm] if measured else [])])
     with place:

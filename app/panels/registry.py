@@ -9,9 +9,18 @@ from framework.ops import spec
 from framework.ops.table import op_rows
 from panels import markup
 
+_COLUMNS = ("op", "gradient", "inputs", "outputs", "attributes", "also spelled", "family")
 
-@st.dialog("Op registry", width="large")
-def show() -> None:
+
+def button() -> None:
+    """The session remembers that the dialog is open, since a run that ends would otherwise close it."""
+    if st.button("Op registry") or st.session_state.get("registry"):
+        st.session_state.registry = True
+        _dialog()
+
+
+@st.dialog("Op registry", width="large", on_dismiss=lambda: st.session_state.update(registry=False))
+def _dialog() -> None:
     rows = op_rows()
     search, comparison = st.columns(2, gap="medium")
     with search:
@@ -24,9 +33,13 @@ def show() -> None:
     with comparison:
         if upload := st.file_uploader("Compare a spec file"):
             markup.show(difference(upload.getvalue()), style="spec")
-    found = [[*row.values()] for row in rows if any(wanted.strip() in cell.lower() for cell in row.values())]
+    found = [
+        [row[column] for column in _COLUMNS]
+        for row in rows
+        if any(wanted.strip() in cell.lower() for cell in row.values())
+    ]
     with st.container(height=380, border=False):
-        markup.show(markup.table([*rows[0]], found) if found else markup.hint("No op matches."), style="registry")
+        markup.show(markup.table(_COLUMNS, found) if found else markup.hint("No op matches."), style="registry")
 
 
 def difference(content: bytes) -> markup.Html:

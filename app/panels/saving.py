@@ -19,8 +19,12 @@ def show(bench: Workbench) -> None:
         st.download_button("Saved form (.stopgrad)", lambda: saved_form(bench), f"{stem}.stopgrad", on_click="ignore")
         st.caption("The program, its toggles and its tensors. It opens here and on the command line.")
         _paddle_file(bench)
-        findings = lambda: json.dumps(report.to_dict(), indent=2)  # noqa: E731
-        st.download_button("Findings (.json)", findings, f"{stem}.findings.json", on_click="ignore")
+        st.download_button(
+            "Findings (.json)",
+            lambda: json.dumps(report.to_dict(), indent=2),
+            f"{stem}.findings.json",
+            on_click="ignore",
+        )
         if address := link.address(bench):
             st.caption("A link to this sample with its toggles:")
             st.code(address, language=None, wrap_lines=True)
@@ -31,8 +35,6 @@ def show(bench: Workbench) -> None:
 def saved_form(bench: Workbench) -> bytes:
     program = bench.program.clone()
     program.loss = bench.loss or program.loss
-    program.values |= bench.feed
-    program.random_values -= bench.feed.keys()
     return to_bytes(program)
 
 

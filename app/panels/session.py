@@ -31,6 +31,7 @@ def open_bench(bench: Workbench) -> None:
     """The old program goes only once the new one has been read and diagnosed."""
     if "bench" in st.session_state:
         st.session_state.bench.cancel()
+        st.session_state.bench.free_memory_soon()
     st.session_state.bench = bench
 
 
@@ -77,7 +78,13 @@ def file_argument() -> Path | None:
 
 
 def open_file_argument(path: Path) -> None:
-    open_bench(Workbench(load(path), path.name))
+    bench = Workbench(load(path), path.name)
+    open_bench(bench)
+    st.session_state.argument = bench.identity
+
+
+def is_file_argument(bench: Workbench) -> bool:
+    return bench.identity == st.session_state.get("argument")
 
 
 def _open_first() -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import streamlit as st
 
 from framework.ops.lazy import torch
@@ -22,7 +20,7 @@ def show(bench: Workbench) -> None:
             sorted({node.op.type for node in bench.graph.nodes} | {*assumed}),
             format_func=markup.label,
             placeholder="Choose op types",
-            **session.bound(f"without-{bench.identity}", assumed, lambda types: _assume(bench, types)),
+            **session.bound(f"without-{bench.identity}", assumed, bench.assume_no_grad_maker),
         )
         _device(bench)
 
@@ -44,11 +42,3 @@ def _run_unasked(bench: Workbench, value: bool) -> None:
     bench.runs_unasked = value
     if value and bench.now.measured is None:
         bench.run()
-
-
-def _assume(bench: Workbench, types: Sequence[str]) -> None:
-    program = bench.program.clone()
-    program.without_grad_maker = {*types}
-    for old, new in zip(bench.program.list_vars(), program.list_vars(), strict=True):
-        new.stop_gradient = old in bench.as_opened
-    bench.replace(program)

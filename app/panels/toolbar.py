@@ -25,8 +25,7 @@ def show(bench: Workbench) -> None:
         st.button("Reset", on_click=session.guarded(bench.reset), disabled=not bench.toggles.flipped)
         _menu("Save", saving.show, bench)
         _menu("Settings", settings.show, bench)
-        if st.button("Op registry"):
-            registry.show()
+        registry.button()
 
 
 def _menu(label: str, content: Callable[[Workbench], None], bench: Workbench, primary: bool = False) -> None:
@@ -52,7 +51,7 @@ def _sample(bench: Workbench) -> None:
         elif name:
             session.open_lesson(name)
 
-    shown = bench.lesson.name if bench.lesson else _FILE_ARGUMENT if path and not bench.files else None
+    shown = bench.lesson.name if bench.lesson else _FILE_ARGUMENT if session.is_file_argument(bench) else None
     st.selectbox(
         "Sample",
         [*labels],
@@ -65,17 +64,22 @@ def _sample(bench: Workbench) -> None:
 
 
 def _loss(bench: Workbench) -> None:
+    def choose(name: str | None) -> None:
+        if name:
+            bench.choose_loss(name)
+
     loss = bench.report.loss
+    names: list[str] = [*dict.fromkeys(filter(None, [*bench.losses, loss]))]
     st.html(markup.tag("div", "Loss", style="text nowrap"), width="content")
     st.selectbox(
         "Loss",
-        [*dict.fromkeys(filter(None, [*bench.losses, loss]))],
+        names,
         format_func=markup.label,
         placeholder="none",
         accept_new_options=True,
         label_visibility="collapsed",
         width=190,
-        **session.bound(f"loss-{bench.identity}", loss, lambda name: name and bench.choose_loss(name)),
+        **session.bound(f"loss-{bench.identity}", loss, choose),
     )
 
 

@@ -11,7 +11,8 @@ from framework.diagnostics.numbers import Progress
 from framework.ir import EnforceNotMet
 from framework.teaching.stepper import number_text
 from panels import charts, markup, values
-from panels.workbench import Toggles, Workbench
+from panels.state import Toggles
+from panels.workbench import Workbench
 
 MOST_STEPS = 1000
 Curves = dict[str, list[float] | str]
@@ -23,10 +24,11 @@ def show(bench: Workbench) -> None:
         return values.explain_absence(bench)
     values.label_random(bench)
     with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
-        kept = {"persist_state": "session"}
-        steps = st.number_input("Steps", 2, MOST_STEPS, 40, 10, key="train-steps", **kept)
+        steps = st.number_input("Steps", 2, MOST_STEPS, 40, 10, key="train-steps", persist_state="session")
         usual = bench.lesson.learning_rate if bench.lesson else 0.01
-        rate = st.number_input("Learning rate", 0.0, None, usual, format="%g", key=f"rate-{bench.identity}", **kept)
+        rate = st.number_input(
+            "Learning rate", 0.0, None, usual, format="%g", key=f"rate-{bench.identity}", persist_state="session"
+        )
         st.button("Train", type="primary", on_click=_train_as_entered, args=(bench,))
     curves = bench.now.curves
     if curves and bench.now.curve_settings == (steps, rate):
@@ -41,7 +43,7 @@ def train(bench: Workbench, steps: int, rate: float) -> None:
         versions.setdefault(bench.history[-1].flipped, "before the last toggle")
     versions.setdefault(frozenset(), "as opened")
     analyses = {name: bench.analysis_with(Toggles(flipped)) for flipped, name in versions.items()}
-    outcome, feed, device = bench.now, dict(bench.feed), bench.device
+    outcome, device = bench.now, bench.device
 
     def work(progress: Progress) -> Curves:
         curves: Curves = {}
@@ -51,7 +53,7 @@ def train(bench: Workbench, steps: int, rate: float) -> None:
 
         for name, analysis in analyses.items():
             try:
-                curves[name] = isolated.train(analysis, steps, rate, feed, device, progress=overall)
+                curves[name] = isolated.train(analysis, steps, rate, device=device, progress=overall)
             except EnforceNotMet as error:
                 curves[name] = error.message.partition("\n")[0]
         return curves

@@ -5,10 +5,9 @@ from __future__ import annotations
 import streamlit as st
 
 from framework.diagnostics import words
-from framework.formats import read_arrays
-from framework.ir import FormatError, NotFoundError
+from framework.ir import NotFoundError
 from framework.runtime.random_values import fill_random
-from panels import markup, opening, session
+from panels import markup, session, uploads
 from panels.workbench import Workbench
 
 
@@ -21,7 +20,12 @@ def offer(bench: Workbench) -> None:
         text = f"The program cannot run, because there is no kernel for: {listed}. It is still checked and drawn."
         markup.show(markup.box("note", markup.paragraph(text)), style="kernels")
     elif bench.without_value:
-        st.button("Run on seeded random values", on_click=session.guarded(_use_random), args=(bench,))
+        st.button(
+            "Run on seeded random values",
+            on_click=session.guarded(use_random),
+            args=(bench,),
+            disabled=bench.job is not None,
+        )
     elif bench.now.measured is None and bench.job is None:
         st.button("Run the numbers", on_click=session.guarded(bench.run))
 
@@ -35,37 +39,24 @@ def explain_absence(bench: Workbench) -> None:
 
 
 def label_random(bench: Workbench) -> None:
-    if names := sorted(bench.program.random_values - bench.feed.keys()):
+    if names := [name for name in bench.program.values if name in bench.program.random_values]:
         text = f"Random stand-ins: {words.subject(names, 'has a seeded random value', 'have seeded random values')}."
         markup.show(markup.box("note", markup.signed("note", text)), style="random")
 
 
 def upload(bench: Workbench) -> None:
     label = "Add feeds or weights by name (.npz), or the program's weight files"
-    opening.uploader(label, "values", lambda files: _add(bench, files))
+    uploads.uploader(label, "values", lambda files: uploads.add_values(bench, files))
 
 
-def _add(bench: Workbench, files: dict[str, bytes]) -> None:
-    arrays = {}
-    try:
-        for name, content in files.items():
-            arrays |= read_arrays(content, name)
-    except FormatError:
-        completed = opening.with_weights(bench, files)
-        if completed is None:
-            raise
-        return session.open_bench(completed)
-    known = {name: array for name, array in arrays.items() if name in bench.graph.leaves}
-    if not known:
-        raise NotFoundError(f"No array is named after an input of the program: {words.listing([*bench.graph.leaves])}.")
-    bench.feed |= known
-    bench.inputs_changed()
-
-
-def _use_random(bench: Workbench) -> None:
-    fill_random(bench.program, bench.feed)
-    bench.inputs_changed()
-    if bench.without_value:
-        names = words.subject(bench.without_value, "has", "have")
+def use_random(bench: Workbench) -> None:
+    shapeless = [name for name in bench.without_value if bench.program.var(name).shape is None]
+    if shapeless:
+        names = words.subject(shapeless, "has", "have")
         raise NotFoundError(f"{names} no declared shape, so no value can be made up. Add an .npz under Numbers.")
-    bench.run()
+    program = bench.program.clone()
+    bench.start(
+        "Drawing random values",
+        lambda progress: {name: program.values[name] for name in fill_random(program)},
+        lambda made_up: bench.give_values(made_up, random=True),
+    )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from framework.backward.graph import Graph
@@ -14,17 +14,17 @@ from framework.backward.reach import stopped_variables
 from framework.diagnostics import engine, isolated, words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Thresholds
-from framework.diagnostics.experiments import GradientCheck
 from framework.diagnostics.flags import set_flags
 from framework.diagnostics.loss import choose_loss, loss_candidates
 from framework.diagnostics.numbers import Progress
 from framework.diagnostics.report import Report, changes
 from framework.diagnostics.step import forward_ops, without_value
-from framework.ir import EnforceNotMet, Program, Variable
+from framework.ir import EnforceNotMet, Program
 from framework.ir.allocation import many_objects
 from framework.runtime.steps import without_kernel
 from framework.teaching.lessons import Lesson
 from panels.job import Job
+from panels.state import Outcome, Toggles, View
 
 SMALL_OPS, SMALL_BYTES = 1000, 64 << 20  # up to here, a program's numbers are run unasked
 UNDO_DEPTH = 100
@@ -33,47 +33,9 @@ PATIENCE = 1.0  # seconds that a page waits for a small run, so that a toggle is
 _torch_is_loaded = threading.Event()
 
 
-@dataclass(frozen=True)
-class Toggles:
-    """`flipped` are the flags that differ from the file's, `clicked` the variables that the user named."""
-
-    flipped: frozenset[Variable] = frozenset()
-    clicked: frozenset[str] = frozenset()
-
-
-@dataclass
-class Outcome:
-    """What is known under one set of flags and settings. A change of either starts a new one."""
-
-    structure: Report
-    measured: Report | None = None
-    check: GradientCheck | None = None
-    curves: dict[str, list[float] | str] = field(default_factory=dict)  # the losses, or why there are none
-    curve_settings: tuple[int, float] | None = None
-    failure: str = ""
-
-
-@dataclass
-class View:
-    """Where the visitor is looking."""
-
-    panel: str = "Findings"
-    finding: int | None = None
-    flights: int = 0  # counts requests to fly to a finding, so that asking again flies again
-    variable: str | None = None
-    step: int = 0
-    revealed: bool = False
-
-
 class Workbench:
-    def __init__(
-        self,
-        program: Program,
-        name: str,
-        lesson: Lesson | None = None,
-        files: Mapping[str, bytes] | None = None,
-    ) -> None:
-        self.name, self.lesson, self.files = name, lesson, dict(files or {})
+    def __init__(self, program: Program, name: str, lesson: Lesson | None = None) -> None:
+        self.name, self.lesson = name, lesson
         self.identity = uuid.uuid4().hex  # in widget keys, so that another program starts with fresh widgets
         self.view = View(lesson.panel if lesson else "Findings")
         self.thresholds, self.device = Thresholds(), "cpu"
@@ -83,7 +45,6 @@ class Workbench:
         self.draft: str | None = None  # the editor's text, while it has a mistake
         self.mistake: EnforceNotMet | None = None
         self.loss: str | None = None
-        self.feed: dict[str, Any] = {}
         self._take(program)
         self.runs_unasked = self.is_small
         self.refresh()
@@ -94,8 +55,11 @@ class Workbench:
 
     @property
     def is_small(self) -> bool:
-        tensors = (*self.program.values.values(), *self.feed.values())
-        return len(self.graph.nodes) <= SMALL_OPS and sum(getattr(t, "nbytes", 0) for t in tensors) <= SMALL_BYTES
+        return len(self.graph.nodes) <= SMALL_OPS and self._tensor_bytes <= SMALL_BYTES
+
+    @property
+    def _tensor_bytes(self) -> int:
+        return sum(getattr(tensor, "nbytes", 0) for tensor in self.program.values.values())
 
     @property
     def can_run(self) -> bool:
@@ -151,21 +115,33 @@ class Workbench:
     def choose_loss(self, name: str) -> None:
         choose_loss(self.graph, name)
         self.loss = name
-        self.inputs_changed()
+        self._inputs_changed()
 
-    def inputs_changed(self) -> None:
-        """After a change of the loss, the feeds or the values."""
-        self._survey()
-        self.runs_unasked &= self.is_small
-        self.refresh()
+    def give_values(self, values: Mapping[str, Any], random: bool = False) -> None:
+        program = self.program
+        program.values = {**program.values, **values}  # a new dict: a cancelled job may still be reading the old one
+        program.random_values = program.random_values | {*values} if random else program.random_values - {*values}
+        self._inputs_changed()
+        self.run()
+
+    def assume_no_grad_maker(self, types: Iterable[str]) -> None:
+        program = self.program.clone()
+        program.without_grad_maker = {*types}
+        for old, new in zip(self.program.list_vars(), program.list_vars(), strict=True):
+            new.stop_gradient = old in self.as_opened
+        self.replace(program)
 
     def replace(self, program: Program) -> None:
         """Go on with another version of the program, keeping the toggles that still name a variable."""
-        flags, names = self.flags(), {var.name for var in program.list_vars()}
-        self.loss = self.loss if self.loss in names else None
-        self.feed = {name: value for name, value in self.feed.items() if name in names}
-        self._take(program)
-        self.refresh()
+        flags, state = self.flags(), dict(vars(self))
+        self.loss = self.loss if self.loss and program.global_block().has_var(self.loss) else None
+        try:
+            self._take(program)
+            self.runs_unasked &= self.is_small
+            self.refresh()
+        except EnforceNotMet:
+            vars(self).update(state)
+            raise
         self.restore(flags)
 
     def refresh(self) -> None:
@@ -173,9 +149,7 @@ class Workbench:
         self.cancel()
         self.before: Outcome | None = None
         self.now = Outcome(
-            engine.diagnose_graph(
-                self.graph, self.loss, self.feed, thresholds=self.thresholds, why_no_run=self._why_no_run()
-            )
+            engine.diagnose_graph(self.graph, self.loss, thresholds=self.thresholds, why_no_run=self._why_no_run())
         )
         self.view.finding, self.view.step, self.view.revealed = None, 0, False
         if self.runs_unasked:
@@ -184,11 +158,10 @@ class Workbench:
     def run(self) -> None:
         if not self.can_run:
             return
-        outcome, graph, loss, feed = self.now, self.graph, self.loss, dict(self.feed)
-        thresholds, device = self.thresholds, self.device
+        outcome, graph, loss, thresholds, device = self.now, self.graph, self.loss, self.thresholds, self.device
 
         def measure(progress: Progress) -> Report:
-            return isolated.diagnose_graph(graph, loss, feed, thresholds=thresholds, device=device, progress=progress)
+            return isolated.diagnose_graph(graph, loss, thresholds=thresholds, device=device, progress=progress)
 
         def deliver(report: Report) -> None:
             outcome.measured, self.view.finding = report, None
@@ -225,7 +198,15 @@ class Workbench:
             self.now.failure = str(error)
         except MemoryError:
             self.now.failure = "The run ran out of memory."
+        self.free_memory_soon()
         return True
+
+    def free_memory_soon(self) -> None:
+        """Programs are cyclic, and the collector counts objects, not bytes: dropped tensors could linger for hours."""
+        if self._tensor_bytes > SMALL_BYTES // 8:
+            timer = threading.Timer(3, gc.collect)
+            timer.daemon = True
+            timer.start()
 
     def what_changed(self) -> list[tuple[str, str]]:
         """A report with numbers is compared only with another: a finding that was not looked for is not cleared."""
@@ -239,16 +220,22 @@ class Workbench:
         with many_objects():
             self.graph = Graph(program)
         self.program, self.as_opened = program, frozenset(stopped_variables(program))
-        self.toggles, self.action = Toggles(), ""
+        self.toggles: Toggles = Toggles()
+        self.action = ""
         self.history: deque[Toggles] = deque(maxlen=UNDO_DEPTH)
         self.losses = loss_candidates(self.graph)
         self._survey()
 
+    def _inputs_changed(self) -> None:
+        self._survey()
+        self.runs_unasked &= self.is_small
+        self.refresh()
+
     def _survey(self) -> None:
         """What keeps the program from running. No flag changes that."""
         analysis = Analysis(self.graph, choose_loss(self.graph, self.loss), self.as_opened, self.thresholds)
-        ops = forward_ops(analysis, self.feed)
-        self.without_value = without_value(analysis, ops, self.feed)
+        ops = forward_ops(analysis, {})
+        self.without_value = without_value(analysis, ops, {})
         self.without_kernel = Counter(op.type for op in without_kernel(ops))
 
     def _why_no_run(self) -> str:

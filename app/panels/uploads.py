@@ -1,0 +1,53 @@
+"""Take uploaded files from the browser, and give the open program the values among them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import streamlit as st
+from streamlit.runtime.scriptrunner import get_script_run_ctx
+
+from framework.diagnostics import words
+from framework.formats import load_files, read_arrays
+from framework.ir import FormatError, NotFoundError
+from panels import session
+from panels.workbench import Workbench
+
+
+def uploader(label: str, name: str, receive: Callable[[dict[str, bytes]], None]) -> None:
+    """Hands over each batch of files and empties itself, so that the next program is not mixed with the last."""
+    key = f"upload-{name}-{st.session_state.get('uploads', 0)}"
+
+    def take() -> None:
+        uploads = st.session_state[key]
+        if not uploads:
+            return
+        st.session_state.uploads = st.session_state.get("uploads", 0) + 1
+        files = {upload.name: upload.getvalue() for upload in uploads}
+        context = get_script_run_ctx()
+        # Streamlit would hold every upload until the visitor leaves.
+        if context and (remove := getattr(context.uploaded_file_mgr, "remove_file", None)):
+            for upload in uploads:
+                remove(context.session_id, upload.file_id)
+        if len(files) < len(uploads):
+            raise FormatError("Two of these files have the same name. Open one model's files at a time.")
+        receive(files)
+
+    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=session.guarded(take))
+
+
+def add_values(bench: Workbench, files: Mapping[str, bytes]) -> None:
+    """Feeds and weights for the open program, which keeps its toggles."""
+    origin = bench.program.origin
+    arrays: dict[str, Any] = {}
+    if origin is None:
+        for name, content in files.items():
+            arrays |= read_arrays(content, name)
+    else:  # Paddle's weight files name no variables, so only the program's own file can say what they hold
+        arrays = load_files({**files, origin.file_name: origin.content}).values
+    known = {name: array for name, array in arrays.items() if name in bench.graph.leaves}
+    if not known:
+        inputs = words.listing([*bench.graph.leaves])
+        raise NotFoundError(f"{words.subject([*files], 'holds', 'hold')} no value for the program's inputs: {inputs}.")
+    bench.give_values(known)
