@@ -10,7 +10,7 @@ from framework.diagnostics.cuts import Cut, Routes
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.repair import MOST_TRIALS, reopen
 from framework.diagnostics.rule import Rule
-from framework.diagnostics.terms import summands, varying_values
+from framework.diagnostics.terms import has_several_terms, summands, varying_values
 from framework.ops.definition import GradState
 
 RULE = Rule(
@@ -32,7 +32,7 @@ _PASSES = (*NONZERO, GradState.MISSING)
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    if analysis.loss is None or analysis.loss.is_stand_in:
+    if analysis.loss is None or analysis.loss.is_stand_in or not has_several_terms(analysis.loss.value):
         return
     varying = varying_values(analysis)
     alive = analysis.reach.downstream(analysis.learners, _PASSES)
@@ -48,7 +48,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         parameters = [value for value in analysis.learners if value in routes]
         start = min(parameters, key=routes.cost, default=None)
         cut = routes.first_cut(start) if start else None
-        if start and cut and cut.cause not in seen:
+        if start and cut and cut.cause not in seen and not _is_target(routes.path(start), alive, analysis.nonzero):
             seen.add(cut.cause)
             yield _finding(analysis, term, routes, start, cut, varying)
 
@@ -62,6 +62,17 @@ def _is_deliberate(analysis: Analysis, term: Value, terms: set[Value], alive: se
         result in alive and result in analysis.nonzero and result not in terms
         for value in parts
         if value not in alive and value.producer is not None and value.var in analysis.stopped
+        for node in value.consumers
+        for result in node.results
+    )
+
+
+def _is_target(path: list[Value], alive: set[Value], nonzero: set[Value]) -> bool:
+    """A fixed tensor that also weights what learns: p * log(p) - p * log(q) is a divergence from the target p."""
+    return any(
+        node.info.kind == "elementwise_mul" and result in alive and result in nonzero
+        for value in path
+        if value not in alive and not value.var.is_scalar
         for node in value.consumers
         for result in node.results
     )
