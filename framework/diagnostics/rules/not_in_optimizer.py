@@ -35,6 +35,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         yield RULE.finding(
             words.subject(names, "gets", "get") + " a gradient that no optimizer applies",
             help="No toggle helps. Give the optimizer these parameters, or freeze them if they are to stay fixed.",
+            source=left_out[0].var.source,
             parameters=names,
         )
 
