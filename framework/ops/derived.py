@@ -79,4 +79,4 @@ def _gather(value: Any, gradients: dict[int, Tensor | None]) -> Any:
     if id(value) not in gradients:
         return None
     gradient = gradients[id(value)]
-    return torch.zeros_like(value) if gradient is None else gradient
+    return torch.zeros_like(value) if gradient is None or gradient._is_zerotensor() else gradient

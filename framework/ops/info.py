@@ -121,7 +121,8 @@ def _from_binding(binding: Binding) -> OpInfo:
 @lru_cache(maxsize=4096)
 def _describe_captured(binding: Binding, kind: str, replayable: bool) -> OpInfo:
     """Torch raises only when a gradient is really asked of an op that has no derivative."""
-    return replace(_from_binding(binding), binding=binding if replayable else None, kind=kind, always_raises=False)
+    info = replace(_from_binding(binding), kind=kind, always_raises=False)
+    return info if replayable else replace(info, binding=None, known=binding.definition.type.startswith("aten."))
 
 
 @lru_cache(maxsize=16)
