@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from framework.ir import Source
 from framework.ops.definition import GradState
-from framework.ops.pytorch.memory import overlap
+from framework.ops.pytorch.memory import overlap, span
 from framework.tracing.tape import Record, Tape, Value
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], int]
@@ -179,6 +179,11 @@ class Aliases:
         if binding.layout == family.layout or not keeps_history:
             binding.value, binding.whole = family.value if binding.layout == family.layout else value, family.value
 
+    def touch(self, tensor: Tensor, value: Value) -> None:
+        """An op such as unsqueeze_ writes no element, but autograd counts it as a write."""
+        family = self.bindings[tensor].family
+        family.memory.writes.append(Write(family, ((0,), (1,), 0), value, family.counter))
+
     def lend(self, tensor: Tensor) -> None:
         """Numpy has been given this tensor's memory."""
         self.memory(tensor).lent.append((tensor.detach(), tensor.detach().clone()))
@@ -249,7 +254,7 @@ class Aliases:
         if part != family.layout:
             args |= {"layout": _plain(family.layout), "part": _plain(part)}
         if value.dtype != old.dtype:
-            args["reinterprets"] = True
+            args["refuses"] = _REINTERPRETS
         if not args:
             return value
         source = value.producer.source if value.producer else None
@@ -260,7 +265,9 @@ class Aliases:
             return family.value
         args: dict[str, Any] = {"layout": _plain(family.layout), "part": _plain(layout)}
         if like.dtype != family.value.dtype:
-            args["reinterprets"] = True
+            args["refuses"] = _REINTERPRETS
+        if span(layout)[0] < span(family.layout)[0] or span(layout)[1] > span(family.layout)[1]:
+            args["refuses"] = "it reads memory outside the tensors that the step was given"
         return self.tape.derive("torch.window", like, {"self": family.value}, args=args)
 
     def window(self, base: Tensor, view: Tensor) -> Value:
@@ -268,6 +275,7 @@ class Aliases:
         return self._part(self.bindings[base].family, layout_of(view), view)
 
 
+_REINTERPRETS = "the step wrote to memory that it also read as another dtype"
 _EARLIER = "a tensor was computed before the step began"
 
 

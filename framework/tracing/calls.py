@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from framework.tracing.functions import Functions, Recomputes
 from framework.tracing.outside import UNSEEN
 from framework.tracing.recorder import Recorder
+from framework.tracing.tape import Value
 from framework.tracing.updates import Updates
 
 _NUMBER_EXITS = {"item": ".item()", "__float__": "float()", "__int__": "int()"}
@@ -28,6 +29,7 @@ class Calls(TorchFunctionMode):
         self.recorder, self.aliases, self.tape = recorder, recorder.aliases, recorder.tape
         self.functions, self.updates = Functions(recorder), Updates(recorder)
         self.before_backward = before_backward
+        self.rewrapped: dict[Tensor, tuple[Value, Value]] = {}  # nn.Parameter(tensor): as a cut, and as a new leaf
         self._handlers: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(("detach", "get data", "__deepcopy__"), self._detach),
             **dict.fromkeys((*_NUMBER_EXITS, *_ARRAY_EXITS), self._leave),
@@ -144,3 +146,4 @@ class Calls(TorchFunctionMode):
             func(*args, **kwargs)
         self.recorder.start_epoch()
         self.functions.forget_unreachable()
+        self.rewrapped.clear()

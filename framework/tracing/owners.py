@@ -20,6 +20,7 @@ class Owners:
     def __init__(self) -> None:
         self.parameters: dict[Tensor, str] = {}
         self.trainable: set[Tensor] = set()  # as they were when they were added
+        self.replaced: set[Tensor] = set()
         self.buffers: dict[Tensor, str] = {}
         self.attributes: dict[Tensor, str] = {}  # held by a module that does not register them
         self.scopes: dict[nn.Module, str] = {}
@@ -27,9 +28,11 @@ class Owners:
         self._names: set[str] = set()
 
     def add_module(self, root: nn.Module, prefix: str = "") -> None:
-        """May be called again after the step, for what the step has added."""
         for name, parameter in root.named_parameters(prefix):
             self.add_parameter(parameter, name)
+        self.add_other_parts(root, prefix)
+
+    def add_other_parts(self, root: nn.Module, prefix: str = "") -> None:
         for name, buffer in root.named_buffers(prefix):
             self.buffers.setdefault(buffer, name)
         for path, module in root.named_modules(prefix=prefix):
@@ -44,6 +47,14 @@ class Owners:
             self._names.add(self.parameters[tensor])
             if tensor.requires_grad:
                 self.trainable.add(tensor)
+
+    def replace_parameter(self, tensor: Tensor, name: str) -> None:
+        """The step has put a new parameter under this name. Whatever held it before is a mere input now."""
+        for old in [old for old, taken in self.parameters.items() if taken == name]:
+            del self.parameters[old]
+            self.replaced.add(old)
+        self._names.discard(name)
+        self.add_parameter(tensor, name)
 
     def add_optimizers(self, optimizers: Iterable[Optimizer]) -> None:
         for optimizer in optimizers:

@@ -64,7 +64,7 @@ class _Builder:
             var = self._declare(value, name)
             var.is_parameter = var.persistable = True
             var.stop_gradient = not (tensor in owners.trainable or value.live)
-            var.source = None
+            var.source = value.source if self.aliases.memory(tensor).made_in_step else None
         for tensor, name in owners.buffers.items():
             if tensor not in owners.parameters:
                 value = by_tensor.get(tensor) or self.aliases.tape.constant(tensor)
@@ -80,7 +80,7 @@ class _Builder:
     def _is_stray_weight(self, tensor: Tensor, value: Value) -> bool:
         """A weight that named_parameters() does not list. Other people's modules, such as a teacher, stay inputs."""
         owners = self.owners
-        if tensor in owners.parameters or tensor in owners.buffers or not value.tracked:
+        if tensor in owners.parameters or tensor in owners.buffers or tensor in owners.replaced or not value.tracked:
             return False
         if tensor in (owners.optimized or ()) or tensor in owners.attributes:
             return True

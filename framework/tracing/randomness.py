@@ -15,28 +15,38 @@ _FLAT = frozenset(
 )
 
 
-def record_random(tape: Tape, schema: Schema, given: dict[str, Any], inputs: Slots, results: dict[str, Any]) -> Slots:
+def record_random(
+    tape: Tape, schema: Schema, given: dict[str, Any], inputs: Slots, results: dict[str, Any], call: str
+) -> Slots:
     if schema.name == "native_dropout":
         mask = tape.constant(results["out1"], "random")
         kept = 1 - given["p"] if given.get("train") is not False else 1
         scale = tape.constant(results["out1"].to(results["out0"].dtype) * (1 / kept if kept else 0), "random")
         return {"out0": _times(tape, inputs["input"], scale), "out1": mask}
-    if schema.name == "rrelu_with_noise" and given.get("training"):
-        noise = tape.constant(given["noise"], "random")
-        product = _times(tape, inputs["self"], noise)
-        return {name: noise if held is given["noise"] else product for name, held in results.items()}
+    if schema.name == "rrelu_with_noise":
+        noise, slope = (
+            tape.constant(given["noise"], "random"),
+            (given.get("lower", 1 / 8) + given.get("upper", 1 / 3)) / 2,
+        )
+        x, args = inputs["self"], {"negative_slope": slope}
+        if given.get("training"):
+            result = _times(tape, x, noise)
+        else:
+            result = tape.derive("aten.leaky_relu", x, {"self": x}, args=args, overload="default")
+        return {name: noise if held is given["noise"] else result for name, held in results.items()}
     sources = [*values_in(held for slot, held in inputs.items() if not reads_only_shape(schema.type, slot))]
     sources = [value for value in sources if value.tracked]
+    # Refilling a tensor must be an op, which can be blamed for overwriting it.
+    if not sources and (not schema.written or "dropout" in call):
+        return {name: tape.constant(tensor, "random") for name, tensor in results.items()}
     return {name: _sample(tape, schema, tensor, sources) for name, tensor in results.items()}
 
 
 def _sample(tape: Tape, schema: Schema, tensor: Any, sources: list[Value]) -> Value:
-    if not sources:
-        return tape.constant(tensor, "random")
     if schema.name == "_standard_gamma":
         inputs = {"self": sources[0], "recorded": tape.constant(tensor, "random")}
         return tape.derive("torch.gamma_sample", tensor, inputs, no_grad={"recorded"})
-    gradient = GradState.ZERO if schema.name in _FLAT else GradState.NON_DIFFERENTIABLE
+    gradient = GradState.ZERO if sources and schema.name in _FLAT else GradState.NON_DIFFERENTIABLE
     return tape.fixed("torch.sample", tensor, sources, gradient=gradient, args={"drawn_by": schema.type})
 
 

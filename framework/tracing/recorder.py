@@ -24,7 +24,10 @@ from framework.tracing.tape import Record, Slots, Tape, Value, as_list
 
 _PLACEMENT = ("device", "pin_memory", "layout", "non_blocking", "generator")
 _STATISTICS = ("running_mean", "running_var")
-_DENSE = {"aten._sparse_addmm": "aten.addmm"}  # a sparse input is kept as a dense one
+_DENSE = {
+    "aten._sparse_addmm": "aten.addmm",
+    "aten._efficientzerotensor": "aten.zeros",
+}  # a replay has only dense tensors
 _NO_GRAPH = "autograd.grad() without create_graph=True"
 
 
@@ -126,7 +129,7 @@ class Recorder(TorchDispatchMode):
     def _run(self, schema: Schema, given: dict[str, Any], run: Any) -> Any:
         if schema.name in ("detach", "lift_fresh", "_local_scalar_dense", "set", "resize", "resize_as"):
             return self._run_special(schema.name, given["self"], run)
-        statistics = [given.pop(name) for name in _statistics(given)]
+        statistics = [given.pop(name) for name in _statistics(given) if name not in schema.written]
         for tensor in statistics:
             self.read(tensor)
         inputs, stamps = {}, {}
@@ -147,7 +150,7 @@ class Recorder(TorchDispatchMode):
         if schema.name == "as_strided":
             outputs, record = {"out": self.aliases.window(given["self"], returned)}, None
         elif schema.is_random:
-            outputs, record = record_random(self.tape, schema, given, inputs, results), None
+            outputs, record = record_random(self.tape, schema, given, inputs, results, self.call), None
         else:
             record = self._record(schema, example, inputs, results)
             outputs, record.question = record.outputs, question
@@ -216,6 +219,8 @@ class Recorder(TorchDispatchMode):
                     value.stop, value.live = stop, False
                 if schema.only_reshapes or schema.is_view:
                     self.aliases.bind_view(tensor, value, given[schema.arguments[0]])
+                    if schema.only_reshapes:
+                        self.aliases.touch(tensor, value)
                 elif any(held is given[key] for key in schema.written):
                     self._write(tensor, value, stop is None)
                 else:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,17 +22,20 @@ class Undo(ExitStack):
         self._kept: set[Any] = set()
         self.callback(random.setstate, random.getstate())
         self.callback(np.random.set_state, np.random.get_state())
+        self.callback(torch._C._set_grad_enabled, torch.is_grad_enabled())
         self.callback(torch.set_rng_state, torch.get_rng_state())
         if torch.cuda.is_initialized():
             self.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
 
     def keep_modules(self, modules: Iterable[nn.Module]) -> None:
-        """The tensors that each module holds, whatever the step assigns in their place."""
+        """What each module holds, whatever the step assigns. A cache's size must go back with the cache."""
         for module in modules:
-            for table in (module._parameters, module._buffers):
+            tables: list[Any] = [vars(module), module._parameters, module._buffers, module._modules]
+            for table in (table for table in tables if isinstance(table, dict)):  # TorchScript's are not
                 self.callback(table.update, dict(table))
-                for tensor in filter(torch.is_tensor, table.values()):
-                    self.keep_tensor(tensor)
+                self.callback(table.clear)
+            for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                self.keep_tensor(tensor)
 
     def keep_tensor(self, tensor: Tensor) -> None:
         if tensor.is_leaf and self._is_new(id(tensor)):
@@ -45,17 +47,14 @@ class Undo(ExitStack):
             self.callback(_refill, tensor.data, tensor.detach().clone())
 
     def keep_generator(self, generator: torch.Generator) -> None:
-        self._keep(generator, partial(generator.set_state, generator.get_state()))
+        if self._is_new(id(generator)):
+            self.callback(generator.set_state, generator.get_state())
 
     def keep_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         state = {parameter: dict(entry) for parameter, entry in optimizer.state.items()}
         if self._is_new(id(optimizer)):
             self.callback(optimizer.state.update, state)
             self.callback(optimizer.state.clear)
-
-    def _keep(self, owner: object, restore: Callable[[], object]) -> None:
-        if self._is_new(id(owner)):
-            self.callback(restore)
 
     def _is_new(self, key: Any) -> bool:
         new = key not in self._kept

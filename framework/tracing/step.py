@@ -17,7 +17,7 @@ from framework.tracing.owners import Owners, named_contents
 from framework.tracing.program import build_program
 from framework.tracing.recorder import Recorder
 from framework.tracing.state import Undo
-from framework.tracing.tape import Tape, Value
+from framework.tracing.tape import Tape, Value, history
 from framework.tracing.watching import watching
 
 
@@ -46,10 +46,10 @@ def capture(
         try:
             with watching(calls):
                 loss = read_loss(calls.recorder, step())
+            _add_new_parts(owners, model, calls)
             finished = finish(calls, loss)
         finally:
             calls.recorder.outside.following = False
-        _add_model(owners, model)
     return build_program(finished, owners, calls.aliases)
 
 
@@ -78,6 +78,27 @@ def _add_model(owners: Owners, model: Any) -> None:
             owners.add_module(part, name)
         else:
             owners.add_parameter(part, name or "parameter")
+
+
+def _add_new_parts(owners: Owners, model: Any, calls: Calls) -> None:
+    """Layers and parameters that the step itself gave the model."""
+    for prefix, part in named_contents("", model):
+        if not isinstance(part, nn.Module):
+            continue
+        owners.add_other_parts(part, prefix)
+        names = set(owners.parameters.values())
+        for name, parameter in part.named_parameters(prefix):
+            if parameter in owners.parameters:
+                continue
+            if parameter in calls.rewrapped:
+                # It does get a gradient under the old name. The fault is that the optimizer holds the old one.
+                if name not in names or owners.optimized is None:
+                    continue
+                cut, leaf = calls.rewrapped[parameter]
+                leaf.tensor, leaf.tracked, leaf.live = parameter, True, parameter.requires_grad
+                for record in history(value for each in calls.tape.records for value in each.writes):
+                    record.redirect({cut: leaf})
+            owners.replace_parameter(parameter, name)
 
 
 def _optimizers(given: Any) -> list[Optimizer]:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import _SingleLevelFunction
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
@@ -74,11 +75,16 @@ def _new_parameter(cls: Any, data: Tensor | None = None, requires_grad: bool = T
         with calls.recorder.pause():
             if calls.aliases.is_tracked(data):
                 calls.cut(parameter, data, "nn.Parameter()")
+                if parameter in calls.aliases.bindings:
+                    calls.rewrapped[parameter] = calls.aliases.read(parameter), calls.tape.constant(parameter)
     return parameter
 
 
 def _enter_module(module: nn.Module, args: Any) -> None:
     if calls := _current():
+        if args and isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():  # type: ignore[misc]
+            with calls.recorder.pause():  # making the weights is no part of the step
+                module.initialize_parameters(*args)  # type: ignore[misc]
         calls.recorder.wake()
         calls.tape.modules.append(module)
 

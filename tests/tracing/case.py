@@ -51,7 +51,6 @@ def mlp(*sizes):
 
 def eager_gradients(model, step):
     """The loss, and each parameter's gradient; None in their place if backward raises."""
-    parameters = dict(model.named_parameters())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         loss = step()
@@ -59,7 +58,7 @@ def eager_gradients(model, step):
             loss.backward()
         except RuntimeError:
             return loss, None
-    return loss, {name: p.grad for name, p in parameters.items() if p.grad is not None}
+    return loss, {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
 
 
 def replayed_gradients(program):

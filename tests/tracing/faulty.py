@@ -537,6 +537,64 @@ def layer_built_inside_the_forward_pass():
     return Case(net, lambda: nn.Linear(3, 1)(net(x)).square().mean(), optimizer, "not-in-optimizer")
 
 
+def parameter_wrapped_again_in_each_step():
+    net, x, mask = nn.Linear(4, 3), torch.randn(6, 4), torch.rand(3, 4) > 0.5
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+
+    def step():
+        net.weight = nn.Parameter(net.weight * mask)  # blame
+        return net(x).square().mean()
+
+    return Case(net, step, optimizer, "not-in-optimizer", ["weight"])
+
+
+def parameter_derived_from_another():
+    net, x = nn.Linear(4, 3), torch.randn(6, 4)
+
+    def step():
+        net.scaled = nn.Parameter(net.weight * 2)  # blame
+        return F.linear(x, net.scaled, net.bias).square().mean()
+
+    return Case(net, step, torch.optim.SGD(net.parameters(), lr=0.1), BLOCKED, ["weight"])
+
+
+def noise_buffer_refilled():
+    net, noise = nn.Linear(4, 3), torch.empty(6, 4).zero_()
+
+    def step():
+        first = net(noise.normal_())
+        second = net(noise.normal_())  # blame
+        return F.mse_loss(first, second)
+
+    return Case(net, step, code=OVERWRITTEN)
+
+
+def unsqueezed_in_place():
+    case = _through(lambda h: h.tanh().unsqueeze_(0)[0], OVERWRITTEN)  # blame
+    case.parameters = []
+    return case
+
+
+def embedding_renormalised_after_use():
+    net, ids = nn.Embedding(5, 3, max_norm=1.0), torch.tensor([1, 2])
+
+    def step():
+        gram = net.weight @ net.weight.t()
+        return gram.mean() + net(ids).sum()  # blame
+
+    return Case(net, step, code=OVERWRITTEN)
+
+
+def penalty_through_pairwise_distances():
+    net, x = nn.Linear(4, 3), torch.randn(6, 4, requires_grad=True)
+
+    def step():
+        energy = torch.cdist(net(x), x[:, :3].detach(), p=1).sum()  # blame
+        return torch.autograd.grad(energy, x, create_graph=True)[0].square().sum() + energy
+
+    return Case(net, step, code="missing-grad-maker")
+
+
 def layer_never_called():
     net, x = layers(head=nn.Linear(4, 1), spare=nn.Linear(4, 1)), torch.randn(6, 4)
     return Case(net, lambda: net.head(x).square().mean(), code="unused-parameter", parameters=["spare"])

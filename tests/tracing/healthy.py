@@ -458,6 +458,43 @@ def momentum_encoder_with_a_queue():
     return Case(net, step, torch.optim.SGD(query.parameters(), lr=0.1))
 
 
+def consistency_with_a_hand_written_divergence():
+    net, (x, noise) = nn.Linear(4, 3), torch.randn(2, 6, 4)
+
+    def step():
+        target = net(x).softmax(1).detach()
+        return (target * target.log()).sum(1).mean() - (target * net(x + noise).log_softmax(1)).sum(1).mean()
+
+    return Case(net, step)
+
+
+def consistency_with_kl_div():
+    net, (x, noise) = nn.Linear(4, 3), torch.randn(2, 6, 4)
+    return Case(net, lambda: F.kl_div(net(x + noise).log_softmax(1), net(x).softmax(1).detach(), reduction="sum"))
+
+
+def baseline_subtracted_at_the_top():
+    net, x = nn.Linear(4, 3), torch.randn(6, 4)
+
+    def step():
+        score = net(x).log_softmax(1)[:, 0]
+        return ((score - score.detach()).exp() * x[:, 0]).mean()
+
+    return Case(net, step)
+
+
+def learned_step_size_quantiser():
+    def middle(h):
+        size = case.model.size
+        size = (size - 0.1 * size).detach() + 0.1 * size
+        levels = (h / size).clamp(-4, 3)
+        return ((levels.round() - levels).detach() + levels) * size
+
+    case = _through(middle)
+    case.model.size = nn.Parameter(torch.tensor(0.3))
+    return case
+
+
 def hand_written_log_softmax():
     net, x, y = nn.Linear(4, 3), torch.randn(6, 4), torch.randint(3, (6, 1))
 

@@ -39,5 +39,6 @@ def test_saved_step_replays_as_eager_pytorch_runs(name, tmp_path):
         with pytest.raises(framework.UnimplementedError, match="cannot be replayed"):
             replayed_gradients(program)
     elif case.code not in RAISING:
-        got = assert_same_gradients(program, loss, wanted or {})
-        assert got.keys() & dict(case.model.named_parameters()).keys() == set(wanted or ())
+        wanted = {key: gradient for key, gradient in (wanted or {}).items() if key in before}
+        got = assert_same_gradients(program, loss, wanted)
+        assert got.keys() & before.keys() == wanted.keys()

@@ -33,6 +33,7 @@ diagonal_scatter expand flip im2col permute pixel_shuffle pixel_unshuffle reflec
 reflection_pad3d repeat repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll rot90 select
 select_scatter slice slice_scatter split split_with_sizes squeeze stack t _to_copy transpose tril triu unbind unfold
 unsafe_split unsafe_split_with_sizes unsqueeze _unsafe_view view view_as_complex view_as_real _pack_padded_sequence
+alias_copy expand_copy permute_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy unsqueeze_copy
 """
 _INDEXING = """
 embedding embedding_renorm _embedding_bag _embedding_bag_forward_only gather index index_add index_copy index_fill
@@ -42,13 +43,14 @@ scatter_reduce take
 _FACTORIES = """
 arange blackman_window empty empty_like empty_strided eye fill full full_like hamming_window hann_window linspace
 logspace new_empty new_empty_strided new_full new_ones new_zeros ones ones_like scalar_tensor tril_indices triu_indices
-zero zeros zeros_like _efficientzerotensor
+zero zeros zeros_like
 """
 _LINEAR_ALGEBRA = """
 addbmm addmm addmv addr baddbmm bmm _cdist_forward cholesky cholesky_inverse cholesky_solve dot _euclidean_dist _fft_c2c
 _fft_c2r _fft_r2c linalg_cholesky_ex linalg_cross _linalg_det linalg_eig _linalg_eigh linalg_inv_ex linalg_lstsq
 linalg_lu_factor_ex linalg_matrix_exp linalg_pinv linalg_qr _linalg_slogdet _linalg_solve_ex linalg_solve_triangular
-_linalg_svd mm mv _pdist_forward triangular_solve _trilinear vdot
+linalg_householder_product linalg_lu _linalg_svd
+mm mv _pdist_forward triangular_solve _trilinear vdot
 """
 _LAYERS = """
 _adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d affine_grid_generator avg_pool2d

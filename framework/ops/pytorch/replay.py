@@ -36,6 +36,8 @@ def _run(op_type: str, overload: str, tensors: Tensors, args: Arguments, device:
     if not can_replay(op_type):
         raise UnimplementedError(f"'{op_type}' is not among the ops that can be replayed.")
     try:
+        if "refuses" in args:
+            raise UnimplementedError(f"'{op_type}' cannot be replayed: {args['refuses']}.")
         if op_type in _OWN:
             return (_OWN[op_type](tensors, args, device),)
         return run_aten(op_type.removeprefix("aten."), overload, tensors, args, device)
@@ -72,15 +74,11 @@ def _rebuild(tensors: Tensors, args: Arguments, device: torch.device) -> Tensor:
 
 
 def _window(tensors: Tensors, args: Arguments, device: torch.device) -> Tensor:
-    if args.get("reinterprets"):
-        raise UnimplementedError("The step wrote to memory that it also read as another dtype.")
     return memory.window(tensors["self"], args["layout"], args["part"])
 
 
 def _overwrite(tensors: Tensors, args: Arguments, device: torch.device) -> Tensor:
     """`self` after a write. One that autograd did not see leaves the gradient with the old contents."""
-    if args.get("reinterprets"):
-        raise UnimplementedError("The step wrote to memory that it also read as another dtype.")
     old, value = tensors["self"], tensors["value"]
     new = memory.overlaid(old, args["layout"], value, args["part"]) if "part" in args else value
     if not args.get("keeps_history") or value.requires_grad or not old.requires_grad:
