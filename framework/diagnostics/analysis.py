@@ -106,6 +106,11 @@ class Analysis:
                     loser.cuts.append(cut)
         return sorted(by_cause.values(), key=lambda loser: loser.cut.order)
 
+    @cached_property
+    def loss_is_constant(self) -> bool:
+        """A captured loss that depends on no trainable parameter is one fault, and not many unused parameters."""
+        return self.program.dialect == "torch" and bool(self.learners) and self.ancestors.isdisjoint(self.learners)
+
     def losers_to(self, kind: CutKind) -> list[Loser]:
         """One cut gets one code: when nothing at all learns, that is the finding."""
         return [] if self.nothing_learns else [loser for loser in self.losers if loser.cut.kind is kind]

@@ -10,7 +10,7 @@ from framework.backward.plan import BackwardPlan
 from framework.backward.prune import needed_ops, reads_and_writes
 from framework.backward.reach import Reach
 from framework.diagnostics.analysis import Analysis
-from framework.ir import Operator, fresh_name
+from framework.ir import Operator, Program, Variable, fresh_name
 from framework.ir.allocation import many_objects
 from framework.runtime.executor import Run
 from framework.runtime.places import Place, device_of
@@ -39,9 +39,18 @@ def without_value(analysis: Analysis, ops: list[Operator], feed: Mapping[str, An
         reads, writes = reads_and_writes(op)
         lacking.update(dict.fromkeys(name for name in reads if name not in have))
         have.update(writes)
-    variables = filter(None, map(program.global_block().find_var, lacking))
+    return valueless(program, filter(None, map(program.global_block().find_var, lacking)), feed)
+
+
+def valueless(program: Program, variables: Iterable[Variable], feed: Mapping[str, Any]) -> list[str]:
+    """The names of those without a value, feeds first."""
     initialised = program.dialect == "stopgrad"  # the executor gives our own parameters their first values
-    return [var.name for var in variables if var.kind == "tensor" and not (var.is_parameter and initialised)]
+    return [
+        var.name
+        for var in sorted(variables, key=lambda var: var.persistable)
+        if var.kind == "tensor" and var.name not in feed and var.name not in program.values
+        if not (var.is_parameter and initialised)
+    ]
 
 
 class TrainingStep:

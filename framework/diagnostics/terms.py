@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 ADDING = frozenset({"elementwise_add", "elementwise_sub", "sum", "combine", "stack"})
 _SCALING = frozenset({"scale", "mean", "reduce_sum", "reduce_mean", "assign"})
+_PRODUCTS = frozenset({"elementwise_mul", "elementwise_div"})
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,21 @@ def summands(value: Value, varying: Set[Value]) -> list[Value]:
         return []
     if node.info.kind in ADDING or node.info.kind in _SCALING:
         return node.sources
-    if node.info.kind in ("elementwise_mul", "elementwise_div"):  # Paddle 3 scales by multiplying with a constant
+    if node.info.kind in _PRODUCTS:  # Paddle 3 scales by multiplying with a constant
         factors = [each for each in node.data if each in varying]
         if len(factors) == 1 and (node.info.kind == "elementwise_mul" or factors[0] is node.data[0]):
             return factors
     return []
+
+
+def has_several_terms(loss: Value) -> bool:
+    """A quick look near the loss alone, which may say yes too often."""
+
+    def step(value: Value) -> list[Value]:
+        node = value.producer
+        return node.data if node and node.info.kind in (*_SCALING, *_PRODUCTS) else []
+
+    return any(value.producer and value.producer.info.kind in ADDING for value in walk([loss], step))
 
 
 def varying_values(analysis: Analysis) -> set[Value]:

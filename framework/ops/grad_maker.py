@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from framework.ir import EMPTY, GradOpMakerNotRegistered, Operator, Slots, UnimplementedError, grad_var_name
@@ -22,7 +23,7 @@ class OpDesc:
     attrs: dict[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
 class GradLayout:
     """The slots of an op's grad op. Each maps to the forward op's slot that it concerns."""
 
@@ -33,15 +34,19 @@ class GradLayout:
 
 
 def grad_layout(op: Operator, info: OpInfo) -> GradLayout:
-    inputs = [slot for slot, names in inputs_of(op, info).items() if names]
-    outputs = [slot for slot, names in op.outputs.items() if names]
+    inputs = tuple([slot for slot, names in inputs_of(op, info).items() if names])
+    return _layout(info, inputs, tuple([slot for slot, names in op.outputs.items() if names]))
+
+
+@lru_cache(maxsize=4096)
+def _layout(info: OpInfo, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> GradLayout:
     sources = [slot for slot in inputs if info.grad_inputs is None or slot in info.grad_inputs]
     results = [slot for slot in outputs if info.grad_outputs is None or slot in info.grad_outputs]
     gradients = {grad_var_name(slot): slot for slot in sources if slot not in info.shape_inputs}
     upstream = {grad_var_name(slot): slot for slot in results}
     binding = info.binding
     if binding is None:  # no kernel: the default maker's layout is still right for drawing
-        return GradLayout(inputs, [slot for slot in outputs if slot not in inputs], upstream, gradients)
+        return GradLayout([*inputs], [slot for slot in outputs if slot not in inputs], upstream, gradients)
     definition = binding.definition.grad_def
     if definition.forward is not None and definition.forward.forward is not None:
         theirs = {binding.ours(slot): slot for slot in results}

@@ -2,9 +2,17 @@
 
 import textwrap
 
+import pytest
+import torch
+
 import framework
 from framework import layers
 from framework.formats.text import read_text
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
+]
 
 
 def text(source):

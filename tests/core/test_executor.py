@@ -7,12 +7,7 @@ import torch
 import framework
 from framework import layers
 from framework.runtime.executor import Run
-from tests.core.building import run, text
-
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
-]
+from tests.core.building import DEVICES, run, text
 
 
 @pytest.mark.parametrize("device", DEVICES)

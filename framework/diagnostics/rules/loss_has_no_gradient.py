@@ -32,6 +32,16 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     yield from cut_findings(RULE, analysis, analysis.losers, f"gets {nothing}", f"get {nothing}")
     if analysis.losers:
         return
+    if analysis.loss and analysis.loss_is_constant:
+        names, producer = [value.name for value in analysis.learners], analysis.loss.value.producer
+        yield RULE.finding(
+            words.subject(names, f"gets {nothing}", f"get {nothing}"),
+            producer.op if producer else None,
+            detail="the loss is not computed from any trainable parameter",
+            help="No toggle helps. Compute the loss from the model's output, with torch's own ops.",
+            parameters=names,
+        )
+        return
     frozen = [
         value for value in analysis.graph.parameters if value in analysis.ancestors and value.var in analysis.stopped
     ]

@@ -27,6 +27,8 @@ RULE = Rule(
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    if analysis.loss_is_constant:
+        return
     unused = [value for value in analysis.learners if value not in analysis.ancestors]
     if unused and analysis.loss and analysis.loss.is_stand_in:  # an export's other outputs are not waste
         elsewhere = ancestors(map(analysis.graph.value, analysis.program.fetches)).intersection(unused)

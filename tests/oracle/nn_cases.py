@@ -1,7 +1,6 @@
 """Neural-network cases for Paddle 2.6 and 3.3: every op, with the attributes that change its result."""
 
-# ruff: noqa: ANN001, ANN002, ANN003, ANN201, ANN202, C408
-# mypy: ignore-errors
+# ruff: noqa: C408
 
 import numpy as np
 import paddle

@@ -1,7 +1,6 @@
 """Neural-network cases for Paddle 1.8."""
 
-# ruff: noqa: ANN001, ANN002, ANN003, ANN201, ANN202, C408
-# mypy: ignore-errors
+# ruff: noqa: C408
 
 import numpy as np
 from paddle import fluid

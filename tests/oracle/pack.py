@@ -1,8 +1,8 @@
-"""Pack recorded cases into the archive that tests/ops/test_nn_answers.py replays.
+"""Pack recorded cases into the archive that tests/ops/test_recorded_answers.py replays.
 
-    python nn_pack.py CORPUS ARCHIVE
+    python pack.py CORPUS ARCHIVE
 
-CORPUS holds paddle1/, paddle2/ and paddle3/, as recorded from nn_cases_fluid.py and nn_cases.py.
+CORPUS holds paddle1/, paddle2/ and paddle3/, as recorded from the case modules beside this file.
 """
 
 import io
@@ -17,7 +17,8 @@ import numpy as np
 def pack(corpus: Path, archive: Path) -> None:
     # One case's versions lie side by side and uncompressed, so that xz stores what they share only once.
     with tarfile.open(archive, "w:xz", format=tarfile.USTAR_FORMAT) as tar:
-        for folder in sorted(corpus.glob("paddle*/op_*"), key=lambda folder: (folder.name, folder.parent.name)):
+        folders = [answers.parent for answers in corpus.glob("paddle*/*/expected.npz")]
+        for folder in sorted(folders, key=lambda folder: (folder.name, folder.parent.name)):
             case = {"loss": json.loads((folder / "case.json").read_text())["loss"]}
             for part in ("inputs", "expected"):
                 arrays = sorted(np.load(folder / f"{part}.npz").items())

@@ -1,7 +1,6 @@
-"""Whole models for Paddle 2.6 and 3.3. Their weights are too large to commit, so they are only checked by hand."""
+"""Whole models for Paddle 2.6 and 3.3. Their weights are too large to commit, so their answers are not archived."""
 
-# ruff: noqa: ANN001, ANN002, ANN003, ANN201, ANN202, C408
-# mypy: ignore-errors
+# ruff: noqa: C408
 
 import numpy as np
 import paddle
