@@ -229,7 +229,9 @@ class Aliases:
 
     def _decide(self, tensor: Tensor, binding: Binding) -> None:
         family, value = binding.family, binding.value
-        if tensor.grad_fn is not None or (tensor.requires_grad and torch._C._current_autograd_node() is not None):
+        if tensor.grad_fn is not None and tensor.grad_fn.name().endswith("Error"):
+            value = self.tape.without_derivative(value, "torch.once_differentiable")
+        elif tensor.grad_fn is not None or (tensor.requires_grad and torch._C._current_autograd_node() is not None):
             value = value.returned_as or value
         elif family.cut is not None:
             value = self.tape.cut(value, family.cut.how, source=family.cut.source)
@@ -241,7 +243,7 @@ class Aliases:
         for write in writes[family.applied :]:
             if write.family is family or not overlap(write.layout, family.layout):
                 continue
-            value, source = write.value, write.value.producer and write.value.producer.source
+            value, source = write.value, write.value.producer.source if write.value.producer else None
             if value.stop is None:
                 cut = Cut(write.family.cut.how, source) if write.family.cut else family.cut
                 value = self.tape.cut(value, cut.how if cut else "shared memory", source=cut.source if cut else source)

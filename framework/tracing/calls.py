@@ -18,6 +18,7 @@ from framework.tracing.updates import Updates
 _NUMBER_EXITS = {"item": ".item()", "__float__": "float()", "__int__": "int()"}
 _ARRAY_EXITS = {"numpy": ".numpy()", "__array__": ".numpy()", "tolist": ".tolist()"}
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "rdiv", "pow"})
+_is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
 _CONSTRUCTORS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "new": 1}  # where their data is
 
 
@@ -48,7 +49,8 @@ class Calls(TorchFunctionMode):
             return self._backward(func, args, kwargs)
         if recorder.off:
             return func(*args, **kwargs)
-        if name in self._handlers and args and isinstance(args[0], Tensor):
+        # torch.func's wrappers never reach the recorder, which sees the ops on the tensors inside them.
+        if name in self._handlers and args and isinstance(args[0], Tensor) and not _is_wrapper(args[0]):
             with recorder.pause(), torch._C.DisableTorchFunctionSubclass():
                 return self._handlers[name](name, lambda: func(*args, **kwargs), *args)
         if name == "_set_grad_enabled" and torch.is_grad_enabled():

@@ -54,6 +54,8 @@ def finish(calls: Calls, loss: Value) -> Finished:
     records = _in_order([*records, *(each.by for found in overwrites.values() for each in found)])
     for record in records:
         _settle_gradient(record, recorder.questions)
+        if record.module is not None and (record.module._backward_hooks or record.module._backward_pre_hooks):
+            record.inexact = "its module has a backward hook, which may change the gradient"
     _freeze_late(recorder, records)
     records = _in_order(records)
     if tape.epoch or recorder.only_model:

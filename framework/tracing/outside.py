@@ -100,6 +100,8 @@ class Outside:
                 self.operands[each.plain] = self.aliases.read(self._twins[each.index])
             elif isinstance(each, float) and self._scalars and (value := self._recognise(each, is_arithmetic)):
                 self.operands[each] = value
+            elif is_arithmetic and isinstance(each, np.float32) and (value := self._from_arrays(float(each))):
+                self.operands[float(each)] = value
 
     def numbers_among(self, schema: Schema, given: dict[str, Any], args: dict[str, Any]) -> Slots:
         """Slots for the op's arguments that are traced numbers. An index or a size stays fixed, as it was."""
@@ -158,9 +160,17 @@ class Outside:
                 return self.tape.derive("aten.mul", inputs["self"], inputs, args=args, overload="Tensor", kind="scale")
             if any(round_factor(number, each, exactly=trusted and is_plain) for each in usual_functions(original)):
                 exit.came_back = True
-                with torch._C._DisableTorchDispatch():
-                    return self.tape.fixed("torch.outside", torch.tensor(number, dtype=torch.float64), [exit.value])
+                return self._computed_outside(number, [exit.value])
         return None
+
+    def _from_arrays(self, number: float) -> Value | None:
+        """Numpy's constants are float64, so a float32 was computed from an array."""
+        sources = [exit.value for exit in self._arrays if exit.as_numpy and not exit.came_back]
+        return self._computed_outside(number, sources) if sources and not is_round(number) else None
+
+    def _computed_outside(self, number: float, sources: list[Value]) -> Value:
+        with torch._C._DisableTorchDispatch():
+            return self.tape.fixed("torch.outside", torch.tensor(number, dtype=torch.float64), sources)
 
     def _as_scalar(self, exit: Exit) -> Value:
         if not exit.value.shape:
@@ -190,7 +200,7 @@ class Outside:
         for position, (item, number) in enumerate(zip(items, numbers, strict=True)):
             if isinstance(item, Tensor):
                 exit = self._leave(item, "torch.tensor()", "torch.item")
-                value = exit and exit.value
+                value = exit.value if exit else None
             elif isinstance(item, Traced):
                 value = self.aliases.read(self._twins[item.index]) if item.outside() is self else None
             else:

@@ -69,7 +69,7 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         schema, kwargs = schema_of(func), kwargs or {}
-        if schema.is_composite and not self.off and torch.is_inference_mode_enabled():
+        if schema.is_composite and not self.off:
             with self:
                 return decomposed(schema, args, kwargs)
         with torch._C.DisableTorchFunction():
@@ -109,6 +109,8 @@ class Recorder(TorchDispatchMode):
         return Stop("no_grad", f"no_grad at {self.no_grad_at or self.tape.frames.here()}")
 
     def _matters(self, schema: Schema, given: dict[str, Any]) -> bool:
+        if any(tensor.is_meta for value in given.values() for tensor in _tensors(value)):
+            return False  # torch is only working out a shape
         if not self.only_model or self.tape.modules or self.outside.operands or schema.name == "lift_fresh":
             return True
         written = (tensor for name in schema.written for tensor in _tensors(given[name]))
@@ -188,12 +190,12 @@ class Recorder(TorchDispatchMode):
             for name, each in results.items()
         }
         node = torch._C._current_autograd_node() if torch.is_grad_enabled() else None
-        forward = node and self._forward.get(node._sequence_nr())
+        forward = self._forward.get(node._sequence_nr()) if node else None
         record = self.tape.add(
             _DENSE.get(schema.type, schema.type),
             inputs,
             dict.fromkeys(schema.results) | outputs,
-            forward and forward.source,
+            forward.source if forward else None,
             args=args,
             overload=schema.overload,
             kind=kind_of(schema, given, len(inputs), first),

@@ -106,6 +106,11 @@ def kind_of(schema: Schema, given: dict[str, Any], operands: int, result: Any) -
         return "scale"
     if name == "_to_copy" and result.is_floating_point() and given["self"].is_floating_point():
         return "assign"
+    # Terms of a loss are often reshaped to be joined, and are terms all the same.
+    if _KINDS.get(name) == "reshape2" and result.numel() == 1:
+        return "assign"
+    if name == "cat" and result.numel() == len(given["tensors"]):
+        return "stack"
     return _KINDS.get(name, name)
 
 

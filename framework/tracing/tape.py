@@ -169,6 +169,13 @@ class Tape:
         result.stop, result.live = Stop(how, str(source or how)), False
         return result
 
+    def without_derivative(self, value: Value, type: str) -> Value:
+        """`value` was computed with autograd off, and then given a history that raises if a gradient reaches it."""
+        for record in history([value], lambda each: value.stop is not None and next(each.writes).stop == value.stop):
+            for result in record.writes:
+                result.stop = None
+        return self.derive(type, value, {"self": value}, gradient=GradState.MISSING)
+
     def fixed(self, type: str, tensor: Tensor, depends_on: list[Value], **fields: Any) -> Value:
         """A value that depends on others in a way that cannot be run again, so it replays as it was recorded."""
         fields.setdefault("gradient", GradState.NON_DIFFERENTIABLE)

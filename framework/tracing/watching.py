@@ -62,7 +62,7 @@ def _current() -> Calls | None:
 
 
 def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-    original, calls = super(_SingleLevelFunction, function).apply, _current()  # type: ignore[misc]
+    original, calls = super(_SingleLevelFunction, function).apply, _current()
     return calls.functions.apply(function, original, *args, **kwargs) if calls else original(*args, **kwargs)
 
 
@@ -82,9 +82,9 @@ def _new_parameter(cls: Any, data: Tensor | None = None, requires_grad: bool = T
 
 def _enter_module(module: nn.Module, args: Any) -> None:
     if calls := _current():
-        if args and isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():  # type: ignore[misc]
+        if args and isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():
             with calls.recorder.pause():  # making the weights is no part of the step
-                module.initialize_parameters(*args)  # type: ignore[misc]
+                module.initialize_parameters(*args)
         calls.recorder.wake()
         calls.tape.modules.append(module)
 

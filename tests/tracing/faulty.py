@@ -188,6 +188,50 @@ def term_through_math_log():
     return _with_term(lambda penalty: -0.5 * math.log(penalty.item()))  # blame
 
 
+def term_computed_in_numpy():
+    return _with_term(lambda penalty: np.abs(penalty.detach().numpy()).mean())  # blame
+
+
+def terms_joined_with_cat():
+    net, x = mlp(4, 3, 1), torch.randn(6, 4)
+
+    def step():
+        spread = net(x).std().detach()  # blame
+        return torch.cat([net(x).square().mean().view(1), spread.view(1)]).sum()
+
+    return Case(net, step, code=TERM)
+
+
+def loss_of_the_input_instead_of_the_output():
+    net, x = mlp(4, 3, 4), torch.randn(6, 4)
+
+    def step():
+        net(x)
+        return F.mse_loss(x + 1, x)  # blame
+
+    return Case(net, step, code=NOTHING, parameters=["0", "2"])
+
+
+def penalty_through_a_once_differentiable_function():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        @torch.autograd.function.once_differentiable
+        def backward(ctx, grad):
+            return grad * 2
+
+    net, x = nn.Linear(4, 2), torch.randn(6, 4, requires_grad=True)
+
+    def step():
+        score = Double.apply(net(x)).square().sum()
+        return score + torch.autograd.grad(score, x, create_graph=True)[0].square().sum()
+
+    return Case(net, step, code="missing-grad-maker")
+
+
 def weight_decay_on_state_dict():
     net, x = mlp(4, 3, 1), torch.randn(6, 4)
 

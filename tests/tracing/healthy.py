@@ -552,6 +552,17 @@ def transposed_weight_kept_from_before_the_step():
     return Case(net, lambda: F.mse_loss(F.linear(net(x), tied), x))
 
 
+def physics_residual_with_torch_func():
+    net, x = mlp(4, 5, 1), torch.randn(6, 4)
+    return Case(net, lambda: torch.vmap(torch.func.jacrev(net))(x).square().sum() + net(x).square().mean())
+
+
+def module_with_a_backward_hook():
+    case = _through(torch.tanh, replays=False)
+    case.model.head.register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] * 2,))
+    return case
+
+
 def vectorised_with_vmap():
     return _through(torch.vmap(lambda row: row * row.sum()))
 

@@ -127,7 +127,18 @@ def _with_backward() -> Any:
     return Recorded
 
 
-_IDENTITIES = ("detach", "data", "item", "numpy", "tolist", "checkpoint", "inline", "requires_grad", "update")
+_IDENTITIES = (
+    "detach",
+    "data",
+    "item",
+    "numpy",
+    "tolist",
+    "checkpoint",
+    "inline",
+    "requires_grad",
+    "update",
+    "once_differentiable",
+)
 _OWN: dict[str, Callable[[Tensors, Arguments, Any], Any]] = {
     **{f"torch.{name}": _identity for name in _IDENTITIES},
     **{f"torch.{name}": _recorded for name in ("outside", "sample", "earlier")},
