@@ -31,6 +31,7 @@ def show_graph(
 
     `focus` is the diagnostic to fly to, again whenever `focus_nonce` changes; `path` names variables to light;
     `current` is the op whose grad op a lesson is on. `on_toggle` gets a variable's name before the script re-runs.
+    The canvas is `height` pixels high, unless it is near the top of the page: there it fills the window.
     """
     if st.session_state.get(_STATE, (None,))[0] != key:
         st.session_state[_STATE] = key, Conversation(report)
@@ -42,6 +43,4 @@ def show_graph(
 
     # Registered on each run, because the registry belongs to the server and this module may outlive one.
     canvas = st.components.v2.component("stopgrad_graph", css=assets.styles(), js=assets.script("streamlit.js"))
-    canvas(
-        key=_COMPONENT, data=conversation.message() | {"height": height}, height=height, on_request_change=on_request
-    )
+    canvas(key=_COMPONENT, data=conversation.message() | {"height": height}, on_request_change=on_request)

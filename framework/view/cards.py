@@ -31,6 +31,7 @@ class Card:
     shown: list[Value] = field(default_factory=list)  # the outputs that have a row
     parameters: list[Value] = field(default_factory=list)  # those that only this op reads, as rows
     constants: list[Operator] = field(default_factory=list)  # the constant ops folded into it
+    weight: str = ""  # the name of the first parameter that it is or reads
     parent: Group | None = None
     start: int = 0  # its place among all cards
 
@@ -203,6 +204,8 @@ class Cards:
             elif not self._folded(item):
                 for read in item.inputs:
                     value = self.origin(read)
+                    if value.var.is_parameter and not item.weight:
+                        item.weight = value.name
                     if value in self.of_value:
                         continue
                     if self.small or len(self._readers[value]) > 1 or not value.var.persistable:
@@ -230,4 +233,4 @@ class Cards:
         return True
 
     def _leaf(self, value: Value) -> Card:
-        return self._register(Card(None, [value], shown=[value]))
+        return self._register(Card(None, [value], shown=[value], weight=value.name * value.var.is_parameter))

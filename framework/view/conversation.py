@@ -48,11 +48,13 @@ class Conversation:
             self._look(id=card.id, select=True)
         elif current and current is not viewer.current and (card := cards.card_of(current)):
             viewer.reveal(card)
-            self._look(id=card.id, mode=None if viewer.current else "both")
+            self._look(id=card.id, mode=None if viewer.current or viewer.hidden_gradients else "both")
+        elif hidden_gradients and not viewer.hidden_gradients:  # a lesson's first step, the seed, has no forward op
+            self._look(mode="both")
         elif path and [*path] != self._path and not toggled and path[0] in cards.of_name:
             viewer.reveal(cards.of_name[path[0]][0])
             self._look(id=cards.of_name[path[0]][0].id)
-        self._focus, self._path = (focus, focus_nonce), [*path]
+        self._focus, self._path = (self._focus[0] if focus is None else focus, focus_nonce), [*path]
         viewer.path = path or (finding.path if finding else ())
         viewer.current, viewer.hidden_gradients = current, hidden_gradients
 

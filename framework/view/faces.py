@@ -51,7 +51,7 @@ def size_of(item: Item, opened: bool) -> Size:
     rows = [*item.parameters[:MOST_ROWS], *item.shown]
     names = max((words.columns(words.clipped(grad_var_name(value.name))) for value in rows), default=0) * NAME_CHAR
     if item.op is None:
-        return names + len(leaf_kind(item.outputs[0])) * SMALL_CHAR + 58, LEAF
+        return names + len(leaf_kind(item.outputs[0])) * SMALL_CHAR + 60, LEAF
     title = words.columns(words.clipped(short_type(item.op)) + GRAD) * TITLE_CHAR
     return max(names + 50, title + 42, 124), HEAD + ROW * len(rows)
 
@@ -68,7 +68,9 @@ class Faces:
     ) -> None:
         self.scene, self.flows, self.hidden_gradients = scene, flows, hidden_gradients
         self._path, self._marked = set(path), marked and scene.box_of(marked)
-        homes = scene.outline.cards.of_name if path else {}
+        cards = scene.outline.cards
+        self._loss = scene.box_of(cards.of_value[cards.loss]) if cards.loss else None
+        homes = cards.of_name if path else {}
         self._lit = {scene.box_of(homes[name][0]) for name in path if name in homes}
 
     def face(self, box: Item, side: Side) -> Face:
@@ -81,6 +83,8 @@ class Faces:
         leaving = [*self.scene.leaving[box]] or (box.shown if isinstance(box, Card) else [])
         labels = [*dict.fromkeys(filter(None, (self._label(value, side) for value in leaving[:8])))]
         face.label = words.clipped(", ".join(labels[:2]) + ", …" * (len(labels) > 2), 44)
+        if box is self._loss and side == "forward" and not self.scene.leaving[box]:
+            face.label = f"loss {face.label}" if face.label.startswith("=") else "loss"
         return face
 
     def edge_classes(self, edge: Edge) -> list[str]:
@@ -144,7 +148,8 @@ class Faces:
             if value not in self.flows.active:
                 return ""
             if numbers and value in numbers.gradient_of:
-                return "?" if self.hidden_gradients else words.brief(numbers.gradient_of[value])
+                gradient = numbers.gradient_of[value]
+                return "= ?" if self.hidden_gradients else "= " * (len(gradient.sample) <= 3) + words.brief(gradient)
         stats = numbers.values.get(value.name) if numbers else None
         # A run keeps the last version of each name, and a stored grad op's output is a gradient too.
         secret = self.hidden_gradients and value.producer is not None and value.producer.op.role != "forward"

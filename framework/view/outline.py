@@ -26,7 +26,7 @@ class Outline:
             few = len(cards.unread) <= SMALLEST_GROUP
             children += cards.unread if few else [Group("read by no op", self._divided(cards.unread))]
             for group in cards.stored:
-                group.children = self._divided(group.children, longest=LONGEST_LEVEL)
+                group.children = self._divided(group.children)
             self.root = Group("", [*children, *cards.stored])
             self.all: list[Card] = []
             self.groups: dict[str, Group] = {}
@@ -44,7 +44,7 @@ class Outline:
         for item in items:
             if isinstance(item, Group):
                 item.children = self._arranged(item.children)
-        return self._by_scope([*zip(items, paths_of(items, self.cards), strict=True)], 0)
+        return self._by_scope([*zip(items, paths_of(items), strict=True)], 0)
 
     def _by_scope(self, placed: list[tuple[Item, Path]], depth: int) -> list[Item]:
         children: list[Item] = []
@@ -64,12 +64,21 @@ class Outline:
                 children.append(Group(title, inner))
         return children if self.cards.small else self._divided(children)
 
-    def _divided(self, items: list[Item], longest: int = LONGEST_LEVEL) -> list[Item]:
-        if len(items) <= longest:
+    def _divided(self, items: list[Item]) -> list[Item]:
+        if len(items) <= LONGEST_LEVEL:
             return items
+        if not any(isinstance(item, Group) for item in items):
+            return self._in_layers(items)
+        bundled: list[Item] = []  # the loose ops between named groups go first, so that the names stay in sight
+        for named, members in groupby(items, lambda item: isinstance(item, Group)):
+            run = [*members]
+            bundled += run if named or len(run) < SMALLEST_GROUP else [Group(self._title(run), self._divided(run))]
+        return self._by_position(bundled, positions.costs(bundled, self.cards))
+
+    def _in_layers(self, items: list[Item]) -> list[Item]:
         cost = positions.costs(items, self.cards)
         starts = None if items[0].stored else positions.repeats(items, cost)
-        if starts is None or not all(isinstance(item, Card) and item.op for item in items[starts[0] : starts[1]]):
+        if starts is None:
             return self._by_position(items, cost)
         layers: list[Item] = []
         for start, end in pairwise(starts):
@@ -85,7 +94,8 @@ class Outline:
     def _by_position(self, items: list[Item], cost: list[int], longest: int = LONGEST_LEVEL) -> list[Item]:
         if len(items) <= longest:
             return items
-        cuts = positions.boundaries(cost, min(PARTS, max(2, math.ceil(len(items) / (longest - 2)))))
+        size = PARTS if isinstance(items[len(items) // 2], Group) else longest - 2
+        cuts = positions.boundaries(cost, min(PARTS, math.ceil(len(items) / size)))
         return [each for a, b in pairwise(cuts) for each in self._part(items[a:b], cost[a:b], longest)]
 
     def _part(self, items: list[Item], cost: list[int], longest: int = LONGEST_LEVEL) -> list[Item]:
@@ -95,8 +105,9 @@ class Outline:
 
     def _title(self, items: list[Item]) -> str:
         names = [item.title for item in items if isinstance(item, Group)]
-        if len(names) * 2 < len(items):
-            names = [layer_name(name) for item in items if (name := parameter_name(item, self.cards))]
+        names = names or [layer_name(name) for item in items if (name := parameter_name(item))]
+        if names and self.cards.loss and self.cards.of_value.get(self.cards.loss) in items:
+            names.append("loss")
         if names and not items[0].stored:
             return names[0] if names[0] == names[-1] else _span(names[0], names[-1])
         ops = [card.op for item in (items[0], items[-1]) for card in cards_in(item) if card.op]
@@ -121,4 +132,8 @@ class Outline:
 def _span(first: str, last: str) -> str:
     if first.startswith("layer ") and last.startswith("layer "):
         return f"layers {first.removeprefix('layer ')}–{last.removeprefix('layer ')}"
+    first, last = first.partition(" … ")[0], last.rpartition(" … ")[2]
+    stem = first.rstrip("0123456789")
+    if stem != first and last.startswith(stem) and last[len(stem) :].isdigit():
+        return f"{first}–{last[len(stem) :]}"
     return f"{first} … {last}"

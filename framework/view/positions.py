@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from framework.view.cards import Card, Cards, Item, cards_in
-from framework.view.scopes import parameter_name
 
 SHORTEST_LAYER = 4
 LONGEST_LAYER = 400
@@ -15,7 +14,11 @@ LONGEST_LAYER = 400
 
 def costs(items: Sequence[Item], cards: Cards) -> list[int]:
     """How bad a boundary before each item is: few values should cross it, and a layer begins with its weights."""
-    place = {card: position for position, item in enumerate(items) for card in cards_in(item)}
+    place = {
+        card: position
+        for position, item in enumerate(items)
+        for card in ((item,) if isinstance(item, Card) else cards_in(item))
+    }
     last_read = {value: position for card, position in place.items() for value in card.inputs}
     change = [0] * (len(items) + 1)
     for value, position in last_read.items():
@@ -24,7 +27,8 @@ def costs(items: Sequence[Item], cards: Cards) -> list[int]:
             change[place[writer] + 1] += 1
             change[position + 1] -= 1
     crossing = accumulate(change)
-    return [2 * count + (not parameter_name(item, cards)) for item, count in zip(items, crossing, strict=False)]
+    begins = [not isinstance(item, Card) or bool(item.weight) for item in items]
+    return [2 * count + (not good) for good, count in zip(begins, crossing, strict=False)]
 
 
 def boundaries(cost: Sequence[int], parts: int) -> list[int]:
@@ -40,11 +44,10 @@ def boundaries(cost: Sequence[int], parts: int) -> list[int]:
 
 def repeats(items: Sequence[Item], cost: Sequence[int]) -> range | None:
     """The starts of the copies of one layer, and the end of the last, if such copies make up most of `items`."""
-    kinds = [(item.op.type if item.op else "") if isinstance(item, Card) else item.title for item in items]
+    kinds = [item.op.type if isinstance(item, Card) and item.op else "" for item in items]
     seen: dict[tuple[str, ...], int] = {}
     distances: Counter[int] = Counter()
-    for position in range(len(kinds) - 2):
-        run = tuple(kinds[position : position + 3])
+    for position, run in enumerate(zip(kinds, kinds[1:], kinds[2:], strict=False)):
         if run in seen:
             distances[position - seen[run]] += 1
         seen[run] = position
@@ -61,8 +64,6 @@ def repeats(items: Sequence[Item], cost: Sequence[int]) -> range | None:
 
 
 def _longest_stretch(kinds: list[str], period: int) -> range:
-    best, start = range(0), 0
-    for position in range(len(kinds) - period + 1):
-        if position + period == len(kinds) or kinds[position] != kinds[position + period]:
-            best, start = max(best, range(start, position + period), key=len), position + 1
-    return best
+    breaks = [at for at, (kind, later) in enumerate(zip(kinds, kinds[period:], strict=False)) if kind != later]
+    before, end = max(pairwise([-1, *breaks, len(kinds) - period]), key=lambda pair: pair[1] - pair[0])
+    return range(before + 1, end + period)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from framework.view.cards import Card, Cards, Item
+from framework.view.cards import Card, Item
 
 Path = tuple[str, ...]
 DEEPEST = 12
 _NUMBERED_PREFIX = re.compile(r"([^\d]+_\d+)_(\D.*)")  # encoder_layer_3_ffn_fc
 
 
-def paths_of(items: list[Item], cards: Cards) -> list[Path]:
+def paths_of(items: list[Item]) -> list[Path]:
     ops = [item.op if isinstance(item, Card) else item.owner for item in items]
     given = [_split(op.scope) if op and op.scope else None for op in ops]
     if not any(given):
-        named = [_layer_path(name) if (name := parameter_name(item, cards)) else None for item in items]
+        named = [_layer_path(name) if (name := parameter_name(item)) else None for item in items]
         # Names such as linear_3.w_0 say nothing of the model's shape; they only serve as titles.
         nested = sum(len(path) > 1 for path in named if path)
         return _between(named) if nested * 2 > sum(map(bool, named)) else [()] * len(items)
@@ -27,13 +27,8 @@ def paths_of(items: list[Item], cards: Cards) -> list[Path]:
     return paths[::-1]
 
 
-def parameter_name(item: Item, cards: Cards) -> str:
-    """The name of the first parameter that a card is or reads."""
-    if isinstance(item, Card):
-        for value in item.inputs if item.op else item.outputs:
-            if cards.origin(value).var.is_parameter:
-                return cards.origin(value).name
-    return ""
+def parameter_name(item: Item) -> str:
+    return item.weight if isinstance(item, Card) else ""
 
 
 def layer_name(parameter: str) -> str:

@@ -24,7 +24,8 @@ GLYPHS = {
     GradState.NON_DIFFERENTIABLE: '<rect x="-7" y="-7" width="14" height="14" rx="2"/><path d="M-4 3h4v-6h4"/>',
     GradState.MISSING: '<path class="plate" d="M-3.3-8h6.6L8-3.3v6.6L3.3 8h-6.6L-8 3.3v-6.6z"/>'
     '<path d="M-3-3l6 6M3-3l-6 6"/>',
-    GradState.STOPPED: '<circle r="7.5"/><rect class="stop" x="-3" y="-3" width="6" height="6" rx="1"/>',
+    GradState.STOPPED: '<rect x="-9.5" y="-5.5" width="19" height="11" rx="5.5"/>'
+    '<rect class="stop" x="0.5" y="-3" width="6" height="6" rx="1"/>',
 }
 
 
@@ -42,8 +43,7 @@ def switch(stopped: bool, x: float, y: float) -> str:
 def legend_entries() -> list[tuple[str, str]]:
     """Each entry's mark, drawn around the origin, and its words."""
     return [
-        *((glyph(state, 0, 0), state.value) for state in GLYPHS if state is not GradState.STOPPED),
-        (glyph(GradState.STOPPED, 0, 0), "stopped"),
+        *((glyph(state, 0, 0), state.value) for state in GLYPHS),
         ('<g class="edge flows"><path d="M-9 0h18"/></g>', "gradient flows"),
     ]
 
@@ -58,9 +58,16 @@ def side_svg(faces: Faces, layout: Layout, side: Side) -> str:
             upward = grad and not edge.head.stored
             arrow = "" if upward and "flows" not in classes else _arrow(points[::-1] if upward else points)
             ends = f'data-tail="{edge.tail.id}" data-head="{edge.head.id}"'
-            parts.append(f'<g class="edge {" ".join(classes)}" {ends}><path d="{_path(points)}"/>{arrow}</g>')
+            line = f'<path d="{_path(points)}"/>'
+            glow = f'<path class="glow" d="{_path(points)}"/>' * ("lit" in classes)
+            parts.append(f'<g class="edge {" ".join(classes)}" {ends}>{glow}{line}{arrow}</g>')
     parts += [_heading(frame, layout.rects[frame]) for frame in scene.frames if grad or not frame.stored]
-    parts += [_box(box, faces.face(box, side), layout.rects[box]) for box in scene.boxes if grad or not box.stored]
+    # A label goes to the left where every edge leaves to the right.
+    leftward = {edge.tail for edge, points in layout.curves.items() if points[3][0] < points[0][0] + 20}
+    for box in scene.boxes:
+        if grad or not box.stored:
+            flipped = bool(scene.leaving[box]) and box not in leftward
+            parts.append(_box(box, faces.face(box, side), layout.rects[box], flipped))
     return f'<g class="side {side}-side">{"".join(parts)}</g>'
 
 
@@ -102,15 +109,15 @@ def _sign(x: float, y: float, opened: bool) -> str:
     )
 
 
-def _box(box: Item, face: Face, rect: Rect) -> str:
+def _box(box: Item, face: Face, rect: Rect, flipped: bool) -> str:
     width, height = rect.width, rect.height
     if isinstance(box, Group):
-        parts = [_rect("stack", 4, 4, width, height, 8), _rect("plate", 0, 0, width, height, 8)]
+        parts = [_rect("stack", 6, 5, width, height - 10, 7), _rect("plate", 0, 0, width, height, 8)]
         parts += [text(face.title, 30, 20, "title"), text(face.note, 10, 37, "small"), _sign(width - 16, 15, False)]
         parts += [glyph(face.state, 16, 15)] if face.state else []
     elif box.op is None:
         parts = [_rect("plate", 0, 0, width, height, height / 2), text(face.title, 11, 17.5, "small")]
-        parts.append(_row(face.below[0], 3, width - 2, indent=15 + len(face.title) * SMALL_CHAR))
+        parts.append(_row(face.below[0], 3, width - 2, indent=17 + len(face.title) * SMALL_CHAR))
     else:
         top = ROW * len(face.above)
         parts = [_rect("plate", 0, 0, width, height, 7), _rect("band", 2, top + 2, width - 4, HEAD - 3, 5)]
@@ -119,7 +126,9 @@ def _box(box: Item, face: Face, rect: Rect) -> str:
         parts += [_row(row, 1 + ROW * number, width, "weight") for number, row in enumerate(face.above)]
         parts += [_row(row, top + HEAD - 1 + ROW * number, width) for number, row in enumerate(face.below)]
     parts.insert(0, _rect("halo", -4, -4, width + 8, height + 8, 17 if "leaf" in face.classes else 11))
-    if face.label:
+    if face.label and flipped and not face.pill:
+        parts.append(text(face.label, width / 2 - 9, height + 17, "label flipped"))
+    elif face.label:
         parts.append(text(face.label, width / 2 + 9, height + 17, "label"))
     if face.pill:
         parts.append(_badge("pill", face.pill, width / 2 - 9, height + 5))

@@ -48,7 +48,7 @@ def count(number: int, noun: str) -> str:
 def shape_text(shape: tuple[int, ...] | None) -> str:
     if shape is None:
         return ""
-    return "×".join("?" if size < 0 else str(size) for size in shape) or "scalar"
+    return f"[{'×'.join('?' if size < 0 else str(size) for size in shape)}]" if shape else "scalar"
 
 
 def number_text(number: float) -> str:

@@ -24,7 +24,7 @@ function inspect(details, variable, actions) {
     element("h3", {}, place),
     lines.length && element("div", { class: "source" }, lines.map((text, offset) =>
       element("div", first + offset === line ? { class: "blamed" } : {}, code(String(first + offset)), code(text)))),
-    ...callers.map(([where, text]) => element("p", { class: "quiet" }, `from ${where} `, code(text))),
+    ...callers.map(([where, text]) => element("p", { class: "quiet", title: text }, `called from ${where}`)),
   ];
 
   const header = (title) =>

@@ -41,7 +41,10 @@ export default function ({ data, parentElement, setTriggerValue }) {
     parentElement.querySelector(".canvas")?.remove();
     parentElement.append(canvas.root);
   }
-  canvas.root.style.height = `${data.height}px`;
+  // Near the top of the page it takes the rest of the window, which Python cannot know.
+  host.top ||= Math.max(0, canvas.root.getBoundingClientRect().top);
+  const top = Math.max(host.top, canvas.root.getBoundingClientRect().top);
+  canvas.root.style.height = top && top < 300 ? `max(400px, 100vh - ${Math.round(top) + 18}px)` : `${data.height}px`;
   canvas.root.classList.toggle("dark", isDark(parentElement));
   if (host.outline !== data.outline) Object.assign(canvas, { selected: null, variable: null }).search.entries = null;
   canvas.show(data.picture, host.goal === data.goal.number ? null : data.goal);
