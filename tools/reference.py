@@ -17,8 +17,8 @@ def ops_page() -> str:
     lines = [
         GENERATED,
         "# Ops\n",
-        f"These {len(rows)} ops have kernels. They take Paddle 2's types, slots and attribute names; Paddle 3's ops and",
-        "older names are mapped onto them. Any other op of Paddle's is still checked and drawn, from",
+        f"These {len(rows)} ops have kernels. They take Paddle 2's types, slots and attribute names; Paddle 3's",
+        "ops and older names are mapped onto them. Any other op of Paddle's is still checked and drawn, from",
         "[the catalog](catalog.md). In a slot, `?` is optional and `*` is a list. The gradient column is for programs",
         "written in stopgrad: a Paddle file follows its own version's catalog.",
     ]
@@ -36,7 +36,7 @@ def codes_page() -> str:
     lines = [
         GENERATED,
         "# Diagnostic codes\n",
-        "`stopgrad explain CODE` prints the same. [How findings are decided](diagnostics.md) has the rules behind them.\n",
+        "`stopgrad explain CODE` prints the same. See also [How findings are decided](diagnostics.md).\n",
         "| code | severity | needs numbers |",
         "|---|---|---|",
         *(f"| [{rule.code}](#{rule.code}) | {rule.severity} | {'yes' * rule.needs_numbers} |" for rule in every),
