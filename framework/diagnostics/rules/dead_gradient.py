@@ -9,6 +9,7 @@ from framework.diagnostics.depth import is_bias
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.numbers import LiveNumbers
 from framework.diagnostics.rule import Rule
+from framework.ir import UnimplementedError
 
 RULE = Rule(
     "dead-gradient",
@@ -43,7 +44,12 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     if idle := [value.name for value in suspects if value not in blame]:
         analysis.skip(RULE.code, f"no branch or loop pass that ran on this batch leads to {words.listing(idle)}")
     by_node: dict[Node, list[str]] = {}
-    for value in _still_zero(numbers, [value for value in suspects if blame.get(value)]):
+    try:
+        dead = _still_zero(numbers, [value for value in suspects if blame.get(value)])
+    except UnimplementedError as error:  # other weights may route a captured step's rows another way
+        analysis.skip(RULE.code, f"the trial update failed: {error.message}")
+        return
+    for value in dead:
         if node := blame[value]:
             by_node.setdefault(node, []).append(value.name)
     for node, names in by_node.items():

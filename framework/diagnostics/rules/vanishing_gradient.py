@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from framework.backward.reach import ancestors
 from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import descents
@@ -39,6 +40,10 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     if not starved:
         return
     worst = min(starved, key=lambda value: starved[value].norm)
+    # While earlier layers still learn, a faint side branch, such as a fresh attention's queries, is no decay.
+    bypassed = any(value in arriving and value not in starved for value in ancestors([starved[worst].value]))
+    if bypassed and starved[worst].norm > threshold**1.5:
+        return
     path = found[worst].path()
     crossing = next(descent for descent in reversed(path) if descent.norm < threshold)
     names = [value.name for value in sorted(starved, key=lambda value: starved[value].norm)]
