@@ -213,6 +213,20 @@ def transformer_with_masks():
     return Case(net, lambda: F.mse_loss(net(x, x, tgt_mask=causal, src_key_padding_mask=padding), x))
 
 
+def narrow_transformer_with_small_initial_weights():
+    net = layers(embed=nn.Embedding(9, 8), **{name: nn.Linear(8, 8) for name in ("query", "key", "value", "out")})
+    net["head"], ids, y = mlp(8, 8, 2), torch.randint(9, (2, 5)), torch.tensor([0, 1])
+    for weight in [*net.parameters()][1:]:
+        nn.init.normal_(weight, std=0.02)
+
+    def step():
+        x = net.embed(ids)
+        mixed = (net.query(x) @ net.key(x).mT / 8**0.5).softmax(-1) @ net.value(x)
+        return F.cross_entropy(net.head((x + net.out(mixed))[:, 0]), y)
+
+    return Case(net, step)
+
+
 def fused_attention():
     def attend(projected):
         return F.scaled_dot_product_attention(*projected.chunk(3, -1), is_causal=True)

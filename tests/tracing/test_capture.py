@@ -183,6 +183,19 @@ def test_a_saved_tensor_overwritten_through_data_is_never_a_wrong_number():
     assert report.numbers is None and any("through .data" in each.reason for each in report.skipped)
 
 
+def test_a_trial_update_that_changes_a_shape_is_skipped():
+    net, x = layers(router=nn.Linear(4, 1), down=nn.Linear(4, 2), up=nn.Linear(2, 1)), torch.randn(4000, 4)
+    nn.init.zeros_(net.up.weight)
+
+    def step():
+        scores = net.router(x)
+        chosen = scores[scores > 0]
+        return chosen.view(len(chosen), 1).mean() + net.up(net.down(x)).square().mean()
+
+    report = framework.diagnose(framework.capture(net, step))
+    assert not report.findings and any("trial update" in each.reason for each in report.skipped)
+
+
 def test_steps_without_a_module_or_with_several():
     slope, x = torch.ones(3, requires_grad=True), torch.randn(3)
     program = framework.capture(None, lambda: (slope * x).sum())

@@ -50,7 +50,7 @@ addbmm addmm addmv addr baddbmm bmm _cdist_forward cholesky cholesky_inverse cho
 _fft_c2r _fft_r2c linalg_cholesky_ex linalg_cross _linalg_det linalg_eig _linalg_eigh linalg_inv_ex linalg_lstsq
 linalg_lu_factor_ex linalg_matrix_exp linalg_pinv linalg_qr _linalg_slogdet _linalg_solve_ex linalg_solve_triangular
 linalg_householder_product linalg_lu _linalg_svd
-mm mv _pdist_forward triangular_solve _trilinear vdot
+mm mv _pdist_forward triangular_solve _grouped_mm _trilinear vdot
 """
 _LAYERS = """
 _adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d affine_grid_generator avg_pool2d
