@@ -18,7 +18,6 @@ from panels import (
     stepper,
     training,
     variables,
-    window,
 )
 from panels.graph import show_graph
 from panels.workbench import Workbench
@@ -55,7 +54,6 @@ def show(bench: Workbench) -> DeltaGenerator | None:
                 _what_changed(bench)
                 waiting = progress.show(bench)
             PANELS[bench.view.panel](bench)
-    window.watch()
     return waiting
 
 
@@ -86,7 +84,6 @@ def _graph(bench: Workbench) -> None:
         path=variables.lit_path(bench) if view.panel == "Variables" else (),
         current=stepper.current_op(bench) if stepping else None,
         hidden_gradients=stepping,
-        height=window.height_below(148 if bench.lesson else 104),
     )
 
 
