@@ -7,6 +7,7 @@ from typing import Any
 
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from framework.diagnostics import words
 from framework.formats import load_files, read_arrays
@@ -19,10 +20,13 @@ def uploader(label: str, name: str, receive: Callable[[dict[str, bytes]], None])
     """Hands over each batch of files and empties itself, so that the next program is not mixed with the last."""
     key = f"upload-{name}-{st.session_state.get('uploads', 0)}"
 
-    def take() -> None:
-        uploads = st.session_state[key]
-        if not uploads:
-            return
+    def on_change() -> None:
+        # A click that left the browser before the new page arrived still names the files, which are gone by now.
+        if uploads := [each for each in st.session_state[key] or () if isinstance(each, UploadedFile)]:
+            take(uploads)
+
+    @session.guarded
+    def take(uploads: list[UploadedFile]) -> None:
         st.session_state.uploads = st.session_state.get("uploads", 0) + 1
         files = {upload.name: upload.getvalue() for upload in uploads}
         context = get_script_run_ctx()
@@ -34,7 +38,7 @@ def uploader(label: str, name: str, receive: Callable[[dict[str, bytes]], None])
             raise FormatError("Two of these files have the same name. Open one model's files at a time.")
         receive(files)
 
-    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=session.guarded(take))
+    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=on_change)
 
 
 def add_values(bench: Workbench, files: Mapping[str, bytes]) -> None:

@@ -22,15 +22,20 @@ from framework.diagnostics.step import forward_ops, without_value
 from framework.ir import EnforceNotMet, Program
 from framework.ir.allocation import many_objects
 from framework.runtime.steps import without_kernel
-from framework.teaching.lessons import Lesson
+from framework.teaching.lessons import Lesson, lessons
 from panels.job import Job
 from panels.state import Outcome, Toggles, View
 
 SMALL_OPS, SMALL_BYTES = 1000, 64 << 20  # up to here, a program's numbers are run unasked
 UNDO_DEPTH = 100
-PATIENCE = 1.0  # seconds that a page waits for a small run, so that a toggle is drawn once
+PATIENCE = 0.5  # seconds that a page waits for a small run, so that a toggle is drawn once
 
 _torch_is_loaded = threading.Event()
+
+
+def _warm_up() -> None:
+    """Torch's first backward pass imports a second's worth of modules. Pay while the visitor reads, not on a toggle."""
+    engine.diagnose(lessons()["chain_rule"].program())
 
 
 class Workbench:
@@ -165,8 +170,9 @@ class Workbench:
 
         def deliver(report: Report) -> None:
             outcome.measured, self.view.finding = report, None
-            if report.numbers is not None:
+            if report.numbers is not None and not _torch_is_loaded.is_set():
                 _torch_is_loaded.set()
+                threading.Thread(target=_warm_up, name="stopgrad warm-up").start()
 
         self.start("Running forward and backward", measure, deliver)
 
