@@ -44,7 +44,7 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
         line = f"\n{diagnostic.source.code}" if diagnostic.source and diagnostic.source.code else ""
         parts.append(tag("pre", diagnostic.place, line))
     parts += [paragraph(text) for text in (diagnostic.detail, diagnostic.help) if text]
-    markup.show(*parts, *([_consequence(fix)] if fix else []), style="finding")
+    markup.show(*parts, *([_consequence(bench, fix)] if fix else []), style="finding")
     with st.container(horizontal=True, gap="xsmall"):
         if fix:
             st.button(
@@ -65,8 +65,12 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
     markup.show(_explanation(diagnostic.code))
 
 
-def _consequence(fix: Fix) -> Html:
-    change = f"{'set' if fix.stop else 'clear'} stop_gradient on {words.listing(fix.origins)}"
+def _consequence(bench: Workbench, fix: Fix) -> Html:
+    names = words.listing(fix.origins)
+    if bench.program.dialect == "torch":
+        change = f"detach {names}" if fix.stop else f"keep {names} in autograd's graph"
+    else:
+        change = f"{'set' if fix.stop else 'clear'} stop_gradient on {names}"
     kind, verdict = ("warning", "Harmful repair") if fix.loses else ("good", "Harmless repair")
     effect = words.effect(fix.gains, fix.loses)
     return markup.box(kind, markup.signed(kind, tag("b", verdict, ": "), f"{change}. Then {effect}."))

@@ -50,6 +50,8 @@ def address(bench: Workbench) -> str | None:
 
 
 def write(bench: Workbench) -> None:
-    fields = parameters(bench)
-    if fields != {key: st.query_params.get_all(key) for key in st.query_params}:
+    """Only after a change: each write is an entry in the browser's history, and Back must be able to get past them."""
+    fields, shown = parameters(bench), {key: st.query_params.get_all(key) for key in st.query_params}
+    if fields != st.session_state.get("link", shown):
         st.query_params.from_dict(fields)
+    st.session_state.link = fields

@@ -25,7 +25,11 @@ def show(bench: Workbench) -> None:
         markup.show(markup.hint("Pick a variable to set its stop_gradient, and to see why it gets a gradient or not."))
     else:
         stopped = bench.program.var(name).stop_gradient
-        st.toggle("stop\\_gradient", **session.bound("stop-gradient", stopped, lambda value: _set(bench, name, value)))
+        in_torch = " (detached, or requires\\_grad=False)" if bench.program.dialect == "torch" else ""
+        st.toggle(
+            f"stop\\_gradient{in_torch}",
+            **session.bound("stop-gradient", stopped, lambda value: _set(bench, name, value)),
+        )
         markup.show(*_facts(bench, name), *_answer(_why(bench, name)), style="why")
     _toggles(bench)
 
