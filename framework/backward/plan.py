@@ -25,6 +25,7 @@ class BackwardPlan:
         self.blocks: list[Block] = []
         self.variables: list[Variable] = []
         self.snapshots: dict[Operator, list[Operator]] = defaultdict(list)
+        self.extra_outputs: list[tuple[Operator, str, str]] = []  # (forward op, slot, variable)
         self.gradients: dict[Value, str] = {}
         self._active = reach.active
         self._partials: dict[Value, list[Partial]] = defaultdict(list)
@@ -46,6 +47,8 @@ class BackwardPlan:
         self.program.blocks += self.blocks
         for var in self.variables:
             var.block.vars[var.name] = var
+        for op, slot, name in self.extra_outputs:
+            op.outputs[slot] = [name]
         for block in {op.block for op in self.snapshots}:
             block.ops[:] = [each for op in block.ops for each in (*self.snapshots.get(op, ()), op)]
         self.program.global_block().ops += self.ops
@@ -65,6 +68,7 @@ class BackwardPlan:
         layout = grad_layout(op, node.info)
         inputs = {slot: self._readable(node.reads[slot]) for slot in layout.inputs}
         inputs |= {slot: self._readable(node.writes[slot]) for slot in layout.outputs}
+        inputs |= {slot: self._extra_output(op, slot) for slot in layout.unnamed}
         for slot, output in layout.upstream.items():
             names = [self._gradient(value) for value in node.writes[output]]
             if any(name != EMPTY for name in names):
@@ -152,6 +156,12 @@ class BackwardPlan:
             copy.scope = before.scope
             self.snapshots[before].append(copy)
         return self._kept[value]
+
+    def _extra_output(self, op: Operator, slot: str) -> list[str]:
+        name = self._fresh(f"{op.output_names[0]}@{slot}")
+        self.variables.append(Variable(op.block, name, stop_gradient=True))
+        self.extra_outputs.append((op, slot, name))
+        return [name]
 
     def _emit(
         self, type: str, inputs: Slots, outputs: Slots, attrs: dict[str, Any], forward: Operator | None = None

@@ -30,7 +30,9 @@ def needed_ops(ops: list[Operator], names: Iterable[str]) -> list[Operator]:
         reads, writes = reads_and_writes(op)
         if not needed.isdisjoint(writes):
             kept.append(op)
-            if not op.blocks:  # a branch that does not run leaves the earlier value
+            if op.blocks:  # a branch that does not run leaves the earlier value
+                needed.update(writes)
+            else:
                 needed.difference_update(writes)
             needed.update(reads)
     return kept[::-1]

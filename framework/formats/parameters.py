@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from framework.backward.prune import reads_and_writes
 from framework.ir import Operator, Program, Stop, Variable
 from framework.ir.dtypes import carries_gradient
 from framework.ops import catalog
@@ -123,5 +124,6 @@ def _fed_by(program: Program, parameters: set[str]) -> set[str]:
             plumbing = op.blocks or op.type.startswith("builtin.") or op.type == "pd_op.fetch"
             cuts = op.type in DETACH_OPS or (entry and entry.gradient == "empty" and not plumbing)
             if not cuts and (op.blocks or not fed.isdisjoint(op.input_names)):
-                fed.update(name for name in op.output_names if carries_gradient(block.var(name).dtype))
+                written = reads_and_writes(op)[1] or op.output_names  # with the arrays that it writes in place
+                fed.update(name for name in written if carries_gradient(block.var(name).dtype))
     return fed

@@ -163,7 +163,10 @@ class Reader:
         if var is None:
             return
         if op.type == "builtin.parameter":
-            var.persistable, var.is_parameter = True, all(pop("is_parameter", ()))
+            var.persistable, var.is_parameter = all(persists), all(persists) and all(pop("is_parameter", ()))
+            if not var.persistable:  # an RNN's dropout state: scratch memory, which no weights file holds
+                var.kind = "other"
+                pop("is_parameter", None)
             var.stop_gradient = not all(pop("trainable", ())) or var.stop_gradient
         elif op.type == "pd_op.data":
             var.persistable = any(persists)

@@ -31,6 +31,7 @@ class GradLayout:
     outputs: list[str]  # forward outputs that it keeps
     upstream: dict[str, str]
     gradients: dict[str, str]
+    unnamed: tuple[str, ...] = ()  # outputs that it needs and the forward op leaves out, as exports do
 
 
 def grad_layout(op: Operator, info: OpInfo) -> GradLayout:
@@ -52,12 +53,15 @@ def _layout(info: OpInfo, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> 
         theirs = {binding.ours(slot): slot for slot in results}
         upstream = {name: theirs[slot] for name, slot in definition.upstream.items() if slot in theirs}
     kept = {slot.name for slot in definition.inputs if slot.name not in definition.upstream}
+    needed = [slot for slot in definition.inputs if not slot.optional and not slot.many]
+    named = {binding.ours(slot) for slot in outputs}
     attrs = {*definition.from_tensor, *definition.attrs}
     return GradLayout(
         [slot for slot in inputs if binding.ours(slot) in kept or binding.ours(slot) in attrs],
         [slot for slot in outputs if binding.ours(slot) in kept and slot not in inputs],
         upstream,
         gradients,
+        tuple(slot.name for slot in binding.definition.outputs if slot in needed and slot.name not in named),
     )
 
 
