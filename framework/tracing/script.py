@@ -84,7 +84,7 @@ class _Script:
         """How the script ended, as the two halves of a sentence."""
         try:
             with watching(self.calls):
-                runpy.run_path(path, run_name="__main__")
+                runpy.run_path(os.path.abspath(path), run_name="__main__")  # python makes __file__ absolute too
         except _Reached:
             pass
         except SystemExit as ending:
