@@ -6,6 +6,7 @@ comes back. An array that came back changed is taken to depend on the arrays tha
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -100,7 +101,7 @@ class Outside:
                 self.operands[each.plain] = self.aliases.read(self._twins[each.index])
             elif isinstance(each, float) and self._scalars and (value := self._recognise(each, is_arithmetic)):
                 self.operands[each] = value
-            elif is_arithmetic and isinstance(each, np.float32) and (value := self._from_arrays(float(each))):
+            elif is_arithmetic and isinstance(each, float | np.float32) and (value := self._from_arrays(float(each))):
                 self.operands[float(each)] = value
 
     def numbers_among(self, schema: Schema, given: dict[str, Any], args: dict[str, Any]) -> Slots:
@@ -164,9 +165,14 @@ class Outside:
         return None
 
     def _from_arrays(self, number: float) -> Value | None:
-        """Numpy's constants are float64, so a float32 was computed from an array."""
-        sources = [exit.value for exit in self._arrays if exit.as_numpy and not exit.came_back]
-        return self._computed_outside(number, sources) if sources and not is_round(number) else None
+        """Constants are float64, so a number that fits a float32 came from an array. So did a list's sum or mean."""
+        exits = [exit for exit in self._arrays if not exit.came_back]
+        if not exits or is_round(number):
+            return None
+        # A binary fraction such as 1/128 fits a float32 too, but with bits to spare.
+        single = rounded(number) == number and math.frexp(number)[0] * 2**12 % 1 != 0
+        sources = [exit.value for exit in exits if (single if exit.as_numpy else _is_total(number, exit.contents))]
+        return self._computed_outside(number, sources) if sources else None
 
     def _computed_outside(self, number: float, sources: list[Value]) -> Value:
         with torch._C._DisableTorchDispatch():
@@ -231,6 +237,14 @@ class Outside:
             exit.came_back = True
         guessed = not (self.wants_gradient or isinstance(self.data, np.generic) or exits[0].as_numpy and from_numpy)
         return self.tape.fixed("torch.outside", tensor, [exit.value for exit in exits], guessed=guessed)
+
+
+def _is_total(number: float, contents: Tensor) -> bool:
+    if not contents.is_floating_point() or not 0 < contents.numel() <= _MOST_PIECES:
+        return False
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        total = sum(contents.reshape(-1).tolist())
+    return any(round_factor(number, each) for each in (total, total / contents.numel()))
 
 
 def _flattened(items: list[Any], depth: int) -> Iterator[Any]:

@@ -188,6 +188,14 @@ def term_through_math_log():
     return _with_term(lambda penalty: -0.5 * math.log(penalty.item()))  # blame
 
 
+def term_computed_in_numpy_and_made_a_float():
+    return _with_term(lambda penalty: float(np.abs(penalty.detach().numpy()).mean()))  # blame
+
+
+def term_summed_from_a_list():
+    return _with_term(lambda penalty: 0.1 * sum(torch.stack([penalty, penalty.sqrt()]).tolist()))  # blame
+
+
 def term_computed_in_numpy():
     return _with_term(lambda penalty: np.abs(penalty.detach().numpy()).mean())  # blame
 

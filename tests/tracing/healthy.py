@@ -18,6 +18,17 @@ def _through(middle, **fields):
     return Case(net, lambda: F.mse_loss(net.head(middle(net.encoder(x))), y), **fields)
 
 
+def constants_added_after_logging_through_numpy():
+    net, x, log = nn.Linear(4, 1), torch.randn(6, 4), []
+
+    def step():
+        errors = net(x).square()
+        log.extend([errors.detach().numpy(), errors.tolist()])
+        return errors.mean() + 0.5 * math.log(2 * math.pi) + 1 / 128
+
+    return Case(net, step)
+
+
 def _fitting(net, *shape, output=lambda result: result):
     x = torch.randn(*shape)
     return Case(net, lambda: output(net(x)).sub(0.3).flatten().cumsum(0).sin().mean())
