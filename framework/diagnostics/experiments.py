@@ -56,7 +56,7 @@ def check_gradient(
     weight = step.run.inputs[parameter].double()
     gradient = results[step.gradients[value]] if value in step.gradients else torch.zeros_like(weight)
     chosen = generator_for(parameter).choice(weight.numel(), min(elements, weight.numel()), replace=False).tolist()
-    chosen = sorted({int(gradient.abs().argmax()), *chosen[1:]})
+    chosen = sorted([*dict.fromkeys([int(gradient.abs().argmax()), *chosen])][:elements])
     rows = []
     for index in chosen:
         nudge = torch.zeros(weight.numel(), dtype=weight.dtype, device=weight.device)
