@@ -7,6 +7,7 @@ through unchanged; a loop's merges close cycles. The graph does not depend on an
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from framework.ir import EMPTY, Block, NotFoundError, Operator, Program, Variable, limits
 from framework.ir.dtypes import carries_gradient
@@ -29,6 +30,11 @@ class Value:
     @property
     def name(self) -> str:
         return self.var.name
+
+    @property
+    def order(self) -> int:
+        """When it is written; before everything, if it comes from outside."""
+        return self.producer.order if self.producer else -1
 
     @property
     def is_float(self) -> bool:
@@ -107,6 +113,16 @@ class Graph:
     @property
     def parameters(self) -> list[Value]:
         return [value for value in self.leaves.values() if value.var.is_parameter]
+
+    @cached_property
+    def versions(self) -> dict[Variable | str, list[Value]]:
+        """The values that ops write: by variable, and by the group of the statement that stopped them."""
+        found: dict[Variable | str, list[Value]] = {}
+        for value in (value for node in self.nodes for value in node.outputs):
+            found.setdefault(value.var, []).append(value)
+            if value.var.stopped_by and value.var.stopped_by.group:
+                found.setdefault(value.var.stopped_by.group, []).append(value)
+        return found
 
     def _add_block(self, body: Body) -> None:
         for op in body.block.ops:

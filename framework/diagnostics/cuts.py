@@ -35,7 +35,7 @@ class Cut:
 
     @property
     def order(self) -> int:
-        return self.value.producer.order if self.value.producer else -1
+        return self.value.order
 
     @property
     def cause(self) -> Hashable:

@@ -15,8 +15,9 @@ def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Varia
     A flag is inherited when all its op's inputs are stopped.
     """
     cleared = dict.fromkeys(origins)
-    groups = {var.stopped_by.group for var in cleared if var.stopped_by} - {None}
-    values = [*graph.leaves.values(), *(value for node in graph.nodes for value in node.outputs)]
+    groups = {var.stopped_by.group for var in cleared if var.stopped_by and var.stopped_by.group}
+    starts = [value for key in (*cleared, *groups) for value in graph.versions.get(key, ())]
+    starts += [graph.leaves[var.name] for var in cleared if var.name in graph.leaves]
 
     def heirs(value: Value) -> Iterable[Value]:
         for node in value.consumers:
@@ -24,9 +25,8 @@ def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Varia
             if value in node.sources and all(each.var in stopped or each.var in cleared for each in inputs):
                 yield from (result for result in node.results if result.var in stopped)
 
-    starts = [v for v in values if v.var in cleared or (v.var.stopped_by and v.var.stopped_by.group in groups)]
     found = walk([value for value in starts if value.var in stopped], heirs)
-    return [*cleared | dict.fromkeys(value.var for value in values if value in found)]
+    return [*cleared | dict.fromkeys(value.var for value in sorted(found, key=lambda value: (value.order, value.name)))]
 
 
 def set_flags(

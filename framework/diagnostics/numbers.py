@@ -93,7 +93,7 @@ class Numbers:
     @cached_property
     def gradients(self) -> Mapping[str, Stats]:
         """Of a variable with several versions, the first one's."""
-        last_first = sorted(self.gradient_of, key=lambda value: -value.producer.order if value.producer else 1)
+        last_first = sorted(self.gradient_of, key=lambda value: -value.order)
         return {value.name: self.gradient_of[value] for value in last_first}
 
 

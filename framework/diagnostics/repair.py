@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from framework.backward.graph import Value
 from framework.diagnostics import words
@@ -39,10 +39,6 @@ def try_clearing(analysis: Analysis, flags: list[Value], cleared: Cleared) -> tu
     for value in flags:
         if value.var not in unstop:
             origins.append(value)
-            if len(origins) > MOST_TRIALS:
-                unstop |= dict.fromkeys(with_inherited(analysis.graph, [v.var for v in flags], analysis.stopped))
-                origins = flags
-                break
             unstop |= dict.fromkeys(with_inherited(analysis.graph, [value.var], analysis.stopped))
     trial = _trial(analysis, [], [*unstop])
     if trial is None or not cleared(trial):
@@ -56,18 +52,18 @@ def try_clearing(analysis: Analysis, flags: list[Value], cleared: Cleared) -> tu
     return _fix(analysis, trial, origins, [], [*unstop]), ""
 
 
-def reopen(analysis: Analysis, routes: Routes, starts: Iterable[Cut], cleared: Cleared) -> tuple[Fix | None, str]:
+def reopen(analysis: Analysis, routes: Routes, starts: list[Cut], cleared: Cleared) -> tuple[Fix | None, str]:
     """The fix that opens the paths from these cuts to the loss, and advice where a toggle is not enough."""
+    if starts[0].kind is not CutKind.FLAG:
+        return None, f"No toggle helps. {alternatives(starts[0])}"
+    if not _may_try(analysis):
+        return None, ""
     cuts = [*dict.fromkeys(each for start in starts for each in (start, *routes.cuts(start.value)))]
-    for kind in (CutKind.NON_DIFFERENTIABLE, CutKind.ZERO):
-        blocker = next((cut for cut in cuts if cut.kind is kind), None)
-        if blocker is cuts[0]:
-            return None, f"No toggle helps. {alternatives(cuts[0])}"
-        if blocker and kind is CutKind.NON_DIFFERENTIABLE:
-            return None, f"Clearing the flag is not enough, because {blocker}. {alternatives(blocker)}"
+    if blocker := next((cut for cut in cuts if cut.kind is CutKind.NON_DIFFERENTIABLE), None):
+        return None, f"Clearing the flag is not enough, because {blocker}. {alternatives(blocker)}"
     flags = sorted((cut for cut in cuts if cut.kind is CutKind.FLAG), key=lambda cut: cut.order)
     fix, advice = try_clearing(analysis, [cut.value for cut in flags], cleared)
-    if blocker and not advice:
+    if not advice and (blocker := next((cut for cut in cuts if cut.kind is CutKind.ZERO), None)):
         advice = f"Even then the gradient is zero, because {blocker}. {alternatives(blocker)}"
     return fix, advice
 

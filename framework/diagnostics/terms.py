@@ -66,7 +66,9 @@ def loss_terms(analysis: Analysis, most: int = 50) -> list[Term]:
 
     chain = walk([loss], parts)
     live = walk([loss], parts, analysis.stopped)
-    ends = sorted((value for value in chain if not parts(value) and value in varying), key=_order)[:most]
+    ends = sorted((value for value in chain if not parts(value) and value in varying), key=lambda value: value.order)[
+        :most
+    ]
     return [Term(end.name, _learners(analysis, end) if end in live else [], _value(analysis, end)) for end in ends]
 
 
@@ -91,7 +93,3 @@ def _learners(analysis: Analysis, term: Value) -> list[str]:
 def _value(analysis: Analysis, term: Value) -> float | None:
     stats = analysis.numbers.values.get(term.name) if analysis.numbers else None
     return stats.sample[0] if stats and stats.sample and _is_single(analysis, term) else None
-
-
-def _order(value: Value) -> int:
-    return value.producer.order if value.producer else -1

@@ -41,7 +41,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         value for value in live_terms if value not in alive and value in varying and value is not analysis.loss.value
     ]
     seen: set[Hashable] = {loser.cut.cause for loser in analysis.losers}
-    for term in sorted(dead, key=lambda value: value.producer.order if value.producer else -1)[:MOST_TRIALS]:
+    for term in sorted(dead, key=lambda value: value.order)[:MOST_TRIALS]:
         if term.producer is None or _is_deliberate(analysis, term, live_terms, alive, varying):
             continue
         routes = Routes(term, analysis.stopped)
