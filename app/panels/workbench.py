@@ -39,6 +39,8 @@ def _warm_up() -> None:
 
 
 class Workbench:
+    toggles: Toggles
+
     def __init__(self, program: Program, name: str, lesson: Lesson | None = None) -> None:
         self.name, self.lesson = name, lesson
         self.identity = uuid.uuid4().hex  # in widget keys, so that another program starts with fresh widgets
@@ -226,7 +228,7 @@ class Workbench:
         with many_objects():
             self.graph = Graph(program)
         self.program, self.as_opened = program, frozenset(stopped_variables(program))
-        self.toggles: Toggles = Toggles()
+        self.toggles = Toggles()
         self.action = ""
         self.history: deque[Toggles] = deque(maxlen=UNDO_DEPTH)
         self.losses = loss_candidates(self.graph)
