@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from framework.ir import InvalidArgumentError, Variable, current_program, limits
+from framework.ir import InvalidArgumentError, Variable, current_program
 from framework.ir.dtypes import ITEM_SIZE, carries_gradient
 from framework.ir.source import calling_line
 from framework.ops import builder
-from framework.runtime.random_values import concrete_shape, generator_for
+from framework.runtime.random_values import concrete_shape, generator_for, require_room
 
 _INITS = ("normal", "uniform", "zeros", "ones")
 
@@ -113,7 +113,7 @@ def _first_value(var: Variable, value: Any, init: str | None, scale: float) -> A
     carried = (
         sum(getattr(each, "nbytes", 0) for each in var.block.program.values.values()) if math.prod(shape) > 4096 else 0
     )
-    limits.RUN_BYTES.check(carried + 2 * math.prod(shape) * max(ITEM_SIZE[var.dtype or "float32"], 8))
+    require_room(2 * math.prod(shape) * max(ITEM_SIZE[var.dtype or "float32"], 8), carried)
     if value is not None:
         array = np.broadcast_to(value, shape)
     elif init in ("zeros", "ones"):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from framework.backward.graph import Graph, Value
-from framework.ir import InvalidArgumentError, Program, Variable, limits
+from framework.ir import InvalidArgumentError, Program, ResourceExhaustedError, Variable, limits
 from framework.ir.dtypes import ITEM_SIZE, carries_gradient
 
 if TYPE_CHECKING:
@@ -26,6 +28,28 @@ def generator_for(name: str, seed: int = 0) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(name.encode("utf-8", "replace"))])
 
 
+def require_room(size: int, held: int = 0) -> None:
+    """Made-up values live in this process, which may be a server: one request may take half of what is free."""
+    limits.RUN_BYTES.check(held + size)
+    free = _free_bytes() if size > 1 << 24 else None
+    if free is not None and size > free // 2:
+        raise ResourceExhaustedError(
+            f"Making up these values needs {size:,} bytes, more than half of the {free:,} that this machine has free."
+        )
+
+
+def _free_bytes() -> int | None:
+    """What Linux says is available, within a container's limit. None on other systems."""
+    free = []
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/meminfo").read_text().splitlines()
+        free.append(next(int(line.split()[1]) * 1024 for line in lines if line.startswith("MemAvailable")))
+    with suppress(OSError, ValueError):
+        most, used = (int(Path(f"/sys/fs/cgroup/memory.{name}").read_text()) for name in ("max", "current"))
+        free.append(max(most - used, most // 8))  # `used` counts file caches, which can be dropped
+    return min(free, default=None)
+
+
 def concrete_shape(var: Variable) -> tuple[int, ...]:
     if var.shape is None:
         raise InvalidArgumentError(f"'{var.name}' has no declared shape, so no value can be made up for it. Feed one.")
@@ -36,7 +60,7 @@ def concrete_shape(var: Variable) -> tuple[int, ...]:
 def initial_value(var: Variable, seed: int = 0) -> Any:
     """A weight of the size that keeps activations near one: uniform, with variance 1 / fan-in."""
     shape = concrete_shape(var)
-    limits.RUN_BYTES.check(math.prod(shape) * 4)
+    require_room(math.prod(shape) * 4)
     fan_in = shape[0] if len(shape) == 2 else math.prod(shape[1:])
     bound = math.sqrt(3 / max(fan_in, 1)) if len(shape) > 1 else 0.1
     values = generator_for(var.name, seed).random(shape, "float32")
@@ -50,7 +74,7 @@ def fill_random(program: Program, given: Iterable[str] = (), seed: int = 0) -> l
     have = {*given, *program.values}
     leaves = Graph(program).leaves.values()
     lacking = [v for v in leaves if v.name not in have and v.var.kind == "tensor" and v.var.shape is not None]
-    limits.RUN_BYTES.check(sum(math.prod(concrete_shape(v.var)) * ITEM_SIZE[v.var.dtype or "float32"] for v in lacking))
+    require_room(sum(math.prod(concrete_shape(v.var)) * ITEM_SIZE[v.var.dtype or "float32"] for v in lacking))
     for value in lacking:
         program.values[value.name] = _stand_in(value, seed)
         program.random_values.add(value.name)

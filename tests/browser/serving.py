@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 MAIN = Path(__file__).parents[2] / "app" / "main.py"
 
@@ -22,14 +23,21 @@ class Server:
 @contextmanager
 def serve(*arguments: str | Path, script: Path = MAIN) -> Iterator[Server]:
     """`arguments` go to the script, as FILE does in `stopgrad app FILE`."""
+    options = ["--server.address=127.0.0.1", "--server.headless=true", "--browser.gatherUsageStats=false"]
+    command = [sys.executable, "-m", "streamlit", "run", script, *options, "--server.port={port}", "--", *arguments]
+    with serve_with(command) as server:
+        yield server
+
+
+@contextmanager
+def serve_with(command: list[str | Path], **options: Any) -> Iterator[Server]:
+    """Run any command that serves the app. A word that ends in {port} gets a free one; `options` go to Popen."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    options = [f"--server.port={port}", "--server.address=127.0.0.1", "--server.headless=true"]
-    options.append("--browser.gatherUsageStats=false")
-    command = [sys.executable, "-m", "streamlit", "run", str(script), *options, "--", *map(str, arguments)]
+    words = [str(word).replace("{port}", str(port)) for word in command]
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+        process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT, **options)
         try:
             deadline = time.monotonic() + 120
             while not _listens(port):

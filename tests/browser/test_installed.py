@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.project.serving import serving
+from tests.browser.serving import serve_with
 
 ROOT = Path(__file__).parents[2]
 
@@ -61,7 +61,9 @@ def test_an_installed_stopgrad_serves_the_app_with_its_samples(way, tmp_path, pa
 
     assert {path.name for path in packages.iterdir() if path.is_dir() and "." not in path.name} == {"framework"}
     assert str(packages) in run(python, "-c", "from framework.resources import *; print(app_folder())", cwd=tmp_path)
-    with serving([home / "bin/stopgrad", "app"], cwd=tmp_path, env={"PATH": "", "HOME": str(tmp_path)}) as url:
-        page.goto(url)
+    with serve_with(
+        [home / "bin/stopgrad", "app", "--port={port}"], cwd=tmp_path, env={"PATH": "", "HOME": str(tmp_path)}
+    ) as server:
+        page.goto(server.url)
         page.locator("[data-var]").first.wait_for()
         page.get_by_text("Operator range's GradOpMaker has not been registered").first.wait_for()

@@ -5,7 +5,7 @@ import pytest
 import framework
 from framework.backward.graph import Graph
 from framework.diagnostics import isolated
-from framework.runtime import worker
+from framework.runtime import random_values, worker
 from tests.core.building import run, text
 
 
@@ -82,3 +82,13 @@ def test_a_child_is_cancelled_once_it_has_reported_progress(child_imports_tests)
     seen = []
     with pytest.raises(worker.Cancelled):
         worker.run_isolated(endless, progress=lambda *state: seen.append(state), cancelled=lambda: (1, 2) in seen)
+
+
+def test_made_up_values_may_not_take_most_of_the_free_memory(monkeypatch):
+    monkeypatch.setattr(random_values, "_free_bytes", lambda: 100 << 20)
+    with pytest.raises(framework.FormatError, match="half of the 104,857,600"):
+        text("x = data(shape=[5000, 5000], init='normal')\nloss = mean(x)")
+    program = text("x = data(shape=[5000, 5000])\nloss = mean(x)")
+    with pytest.raises(framework.ResourceExhaustedError, match="has free"):
+        random_values.fill_random(program)
+    assert not program.values

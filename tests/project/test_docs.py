@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -13,8 +14,8 @@ from framework.cli import main
 from framework.ir import limits
 from framework.ops import registry
 from framework.ops.spec import compare
+from tests.browser.serving import serve_with
 from tests.core.building import text
-from tests.project.serving import serving
 from tools.reference import PAGES
 
 ROOT = Path(__file__).parents[2]
@@ -73,8 +74,8 @@ def test_the_readmes_two_commands(tmp_path):
     for extra in ("app", "dev"):
         shutil.copy(ROOT / "pyproject.toml", tmp_path / f".installed-{extra}")
     options = {"cwd": ROOT, "env": os.environ | {"STOPGRAD_VENV": str(tmp_path)}}
-    with serving(["./dev", "app"], **options):
-        pass
+    with serve_with(["./dev", "app", "--port={port}"], **options) as server:
+        assert build_opener(ProxyHandler({})).open(f"{server.url}/_stcore/health").read() == b"ok"
     assert "1 passed" in subprocess.check_output(
         ["./dev", "test", f"{__file__}::test_the_committed_spec"], text=True, **options
     )
