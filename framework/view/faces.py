@@ -126,9 +126,10 @@ class Faces:
             return face
         face.state = self.flows.worst_state(group)
         face.classes.append(words.STATE_CLASS[face.state])
-        learning, parameters = self.flows.learning(group)
-        if parameters:
-            face.note += f" · {learning:,} of {words.count(parameters, 'param')} reached"
+        if parameters := self.flows.parameters(group):
+            reached = sum(value in self.flows.active for value in parameters)
+            face.note += f" · {reached:,} of {words.count(len(parameters), 'param')} reached"
+            face.classes += ["starved"] * any(value.name in self.flows.starved for value in parameters)
         if side == "grad":
             face.classes.append("grad" if self.flows.has_grad_op(group) else "absent")
         return face

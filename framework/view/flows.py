@@ -68,10 +68,8 @@ class Flows:
             states.add(GradState.STOPPED)
         return max(states, key=[*STATE_CLASS].index)
 
-    def learning(self, group: Group) -> tuple[int, int]:
-        """How many of a group's parameters get a gradient, and how many it has."""
-        found = [value for value, place in self._parameters if group.start <= place < group.end]
-        return sum(value in self.active for value in found), len(found)
+    def parameters(self, group: Group) -> list[Value]:
+        return [value for value, place in self._parameters if group.start <= place < group.end]
 
     @cached_property
     def _findings(self) -> dict[Card, list[Diagnostic]]:

@@ -13,6 +13,7 @@ from framework.view.cards import Card, Cards, Group, Item, cards_in
 from framework.view.scopes import Path, layer_name, parameter_name, paths_of
 
 LONGEST_LEVEL = 14
+LONGEST_LAYER_LEVEL = 24  # a layer's branches stand side by side, and attention reads best in one piece
 PARTS = 6  # what a longer level is divided into
 SMALLEST_GROUP = 3
 
@@ -83,7 +84,8 @@ class Outline:
         layers: list[Item] = []
         for start, end in pairwise(starts):
             self._layers += 1
-            layers.append(Group(f"layer {self._layers}", self._by_position(items[start:end], cost[start:end])))
+            children = self._by_position(items[start:end], cost[start:end], LONGEST_LAYER_LEVEL)
+            layers.append(Group(f"layer {self._layers}", children))
         before, after = slice(starts[0]), slice(starts[-1], None)
         return [
             *self._part(items[before], cost[before]),
