@@ -1,4 +1,4 @@
-"""Work out the grad ops of a backward pass without touching the program. It names no forward op."""
+"""Work out the grad ops of a backward pass without touching the program."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ class BackwardPlan:
         outputs, var = {"Out": self._contribute([value])}, value.var
         if given is not None:
             self._emit("assign", {"X": [given]}, outputs, {})
-        elif var.is_scalar and var.dtype:
+        elif var.is_scalar and var.dtype and _is_reduced(value):
             self._emit("fill_constant", {}, outputs, {"shape": [*(var.shape or ())], "value": 1.0, "dtype": var.dtype})
         else:
             self._emit("fill_any_like", {"X": self._readable([value])}, outputs, {"value": 1.0})
@@ -183,3 +183,8 @@ class BackwardPlan:
             name = f"{wish}@{self._uses[wish]}"
         self._taken.add(name)
         return name
+
+
+def _is_reduced(value: Value) -> bool:
+    """A declared shape can be wrong, so only a reduction's is trusted; any other loss lends its own at run time."""
+    return value.producer is not None and value.producer.info.kind.startswith(("mean", "reduce_"))

@@ -21,6 +21,7 @@ class Origin:
     count: int
     inputs: str  # the values that caused it
     deliberate: bool = False  # an infinity that the program asked for, such as a mask
+    brought_by: tuple[str, ...] = ()  # feeds or weights that held NaN before any op ran
 
 
 class Tracer:
@@ -73,7 +74,8 @@ def _origin(step: Step, name: str, tensor: Tensor, read: Values, given_infinity:
     )
     asked_for = given_infinity or not read or _has_infinity(step.op.attrs)
     what = "NaN" if nan.any() else "Inf"
-    return Origin(step.op, name, what, position, int(bad.sum()), inputs, asked_for and what == "Inf")
+    brought = tuple(each for each, value in read.items() if (t := _first_bad(value)) is not None and t.isnan().any())
+    return Origin(step.op, name, what, position, int(bad.sum()), inputs, asked_for and what == "Inf", brought)
 
 
 def _describe(name: str, value: Tensor, output: Tensor, position: list[int]) -> str:

@@ -119,3 +119,9 @@ def test_a_chain_of_100_000_ops_needs_no_recursion():
     assert finding.fix.unstop == ["v10"]
     block.var("v10").stop_gradient = False
     assert len(framework.append_backward(last)) == 1 and len(block.ops) == 200_001
+
+
+def test_a_loss_whose_declared_shape_is_wrong_still_gets_the_right_gradient():
+    program = text("w = parameter(shape=[3])\nloss = w * 2.0")
+    program.var("loss").shape = (1,)
+    assert parameter_gradients(program)["w"].tolist() == [2, 2, 2]

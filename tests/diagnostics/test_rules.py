@@ -178,3 +178,9 @@ def test_training_lowers_the_loss_and_leaves_the_program_alone():
     losses = train(framework.diagnose(program).analysis, 20, 0.2, progress=lambda *state: seen.append(state))
     assert losses[-1] < 0.1 * losses[0] and seen[-1] == (20, 20) and "encoder" not in program.values
     assert Graph(program).nodes[-1].op.type == "mean"
+
+
+def test_a_nan_in_a_feed_is_not_held_against_the_op_that_reads_it():
+    program = text("x = data(shape=[2])\nloss = mean(log(x) * parameter(shape=[2]))")
+    (finding,) = framework.diagnose(program, feed={"x": [1.0, float("nan")]}).findings
+    assert "x[1] = nan" in finding.detail and "'x' holds NaN before any op runs" in finding.help

@@ -61,7 +61,11 @@ def _finding(step: TrainingStep, origin: Origin, parameters: list[str], in_loss:
     kind = describe(op).kind if op else ""
     advice = next((text for kinds, text in _ADVICE.items() if kind in kinds), "Keep its inputs finite and in range")
     backward = step.is_appended(origin.op)
-    if not in_loss and not backward:
+    if origin.brought_by:
+        advice = (
+            f"{words.subject(origin.brought_by, 'holds', 'hold')} NaN before any op runs: look at where it comes from"
+        )
+    elif not in_loss and not backward:
         advice += "; masking its output afterwards does not protect the gradient"
     victim = "The loss is" if in_loss else f"The gradient of {words.listing(parameters)} is"
     return RULE.finding(
