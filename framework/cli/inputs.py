@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,8 @@ class Inputs:
 
 @many_objects()
 def read_inputs(args: argparse.Namespace) -> Inputs:
+    if args.vanishing >= args.exploding:
+        raise InvalidArgumentError(f"--vanishing ({args.vanishing:g}) must be below --exploding ({args.exploding:g}).")
     program = formats.load(args.file, args.params)
     feed = formats.load_arrays(args.feed) if args.feed else {}
     if feed and not any(map(program.global_block().has_var, feed)):
@@ -87,6 +90,7 @@ class ProgressLine:
 
 
 def _positive(text: str) -> float:
-    if not float(text) > 0:
-        raise argparse.ArgumentTypeError("must be above zero")
-    return float(text)
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number above zero, such as 1e-6, not '{text}'")

@@ -113,6 +113,7 @@ def test_save_keeps_the_toggles(stopgrad, name):
         (["check", DEQUANTIZE, "--feed", DEQUANTIZE], "not an .npz"),
         (["run", POSITIONS, "--random", "-o", "no/folder.npz"], "no/folder.npz"),
         (["draw", DEQUANTIZE, "-o", "graph.png"], ".svg, .dot or .html"),
+        (["check", DEQUANTIZE, "--vanishing", "10", "--exploding", "1"], "must be below --exploding (1)"),
         (["explain", "nonsense"], "The codes are"),
         (["spec", "diff", "absent.spec"], "absent.spec"),
         (["app", "absent.pdmodel"], "absent.pdmodel"),
@@ -148,3 +149,9 @@ def test_spec(stopgrad):
     added, removed = out.split("Removed")
     assert code == 1 and added.startswith("Added") and "\n  sin\n" in added and "\n  gone\n" in removed
     assert "stopgrad spec write 'my ops.spec'" in out
+
+
+def test_a_threshold_that_is_no_number_is_refused_in_plain_words(stopgrad, capsys):
+    with pytest.raises(SystemExit):
+        stopgrad("check", DEQUANTIZE, "--vanishing", "tiny")
+    assert "--vanishing: must be a number above zero" in capsys.readouterr().err
