@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 from dataclasses import asdict
+from pathlib import PurePath
 from typing import Any
 
 from framework import formats
@@ -16,6 +17,8 @@ from framework.diagnostics.paths import explain_variable
 from framework.diagnostics.sarif import to_sarif
 from framework.diagnostics.terms import loss_terms
 from framework.diagnostics.text import printable
+from framework.formats import pir
+from framework.ir import InvalidArgumentError, Program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,8 +66,17 @@ def run(args: argparse.Namespace) -> int:
 def _save(given: inputs.Inputs, path: str) -> None:
     program = given.program
     if not path.endswith(".stopgrad"):
-        write_file(path, formats.to_paddle(program)[1])
+        write_file(path, _paddle_file(program, path))
         return
     program.values.update({name: value for name, value in given.feed.items() if program.global_block().has_var(name)})
     program.loss = given.args.loss or program.loss
     formats.save(program, path)
+
+
+def _paddle_file(program: Program, path: str) -> bytes:
+    """Paddle goes by the extension, so one format under another's name would not load there."""
+    content = formats.to_paddle(program)[1]
+    wanted = ".json" if program.origin and program.origin.format == pir.FORMAT else ".pdmodel"
+    if PurePath(path).suffix not in ("", wanted):
+        raise InvalidArgumentError(f"--save writes this program as {wanted} or .stopgrad. But received '{path}'.")
+    return content

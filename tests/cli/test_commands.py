@@ -114,6 +114,7 @@ def test_save_keeps_the_toggles(stopgrad, name):
         (["run", POSITIONS, "--random", "-o", "no/folder.npz"], "no/folder.npz"),
         (["draw", DEQUANTIZE, "-o", "graph.png"], ".svg, .dot or .html"),
         (["check", DEQUANTIZE, "--vanishing", "10", "--exploding", "1"], "must be below --exploding (1)"),
+        (["check", DEQUANTIZE, "--save", "fixed.json"], "as .pdmodel or .stopgrad"),
         (["explain", "nonsense"], "The codes are"),
         (["spec", "diff", "absent.spec"], "absent.spec"),
         (["app", "absent.pdmodel"], "absent.pdmodel"),
