@@ -12,7 +12,7 @@ from framework.ir import Operator, Variable
 from framework.ops.definition import GradState
 from framework.ops.info import describe
 
-SMALL = 40  # up to this many ops, every parameter has a card of its own and every group starts open
+SMALL = 40  # up to this many ops and inputs, every parameter has a card of its own and every group starts open
 MOST_ROWS = 4
 MOST_FEEDS = 5  # more than these are drawn beside their readers instead of at the top
 CONSTANTS = frozenset({"fill_constant", "assign_value", "pd_op.full", "pd_op.full_int_array", "pd_op.assign_value_"})
@@ -89,11 +89,12 @@ class Cards:
         self._stored: dict[str, list[Item]] = {"backward": [], "optimize": []}
         self._seen_blocks = {0}
         items = self._body(graph.top)
-        self.small = sum(not card.stored for card in self.of_op.values()) <= SMALL
         self._readers: dict[Value, list[Card]] = defaultdict(list)
         for card in self.of_op.values():
             for value in () if card.stored else dict.fromkeys(map(self.origin, card.inputs)):
                 self._readers[value].append(card)
+        leaves = sum(value not in self.of_value for value in self._readers)
+        self.small = max(leaves, sum(not card.stored for card in self.of_op.values())) <= SMALL
         feeds = [v for v in self._readers if v not in self.of_value and not (v.var.is_parameter or v.var.persistable)]
         self.feeds: list[Item] = [self._leaf(value) for value in feeds] if len(feeds) <= MOST_FEEDS else []
         self.items = self._with_leaves(items)

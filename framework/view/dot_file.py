@@ -37,7 +37,7 @@ def dot_file(viewer: Viewer, sides: Sequence[Side]) -> str:
 
 def _add_group(graph: graphviz.Digraph, group: Group, faces: Faces, side: Side) -> dict[str, str]:
     """Returns the label for the edges that leave each node."""
-    labels = {}
+    labels: dict[str, str] = {}
     for item in group.children:
         name = f"{side}_{item.id}"
         if item.stored and side == "forward":

@@ -88,3 +88,13 @@ def test_a_block_that_the_backward_pass_does_not_know_is_drawn():
     op = inner.append_op("tanh", {"X": "x"}, {"Out": inner.create_var("inner", "float32")})
     viewer = Viewer(structure(chain.finish()))
     assert viewer.outline.cards.of_op[op].parent.title == "block 1: inside custom_loop"
+
+
+@pytest.mark.parametrize("kind", ["create_parameter", "create_var"])
+def test_one_op_with_thousands_of_inputs_is_not_a_small_program(kind):
+    chain = Chain()
+    inputs = [getattr(chain.block, kind)(f"w{number}", "float32", (2, 2)) for number in range(2000)]
+    chain.block.append_op("sum", {"X": inputs}, {"Out": chain.last})
+    viewer = Viewer(structure(chain.finish()))
+    assert len(viewer.picture()["rects"]) <= LONGEST_LEVEL
+    assert viewer.variable("w1999")["state"] == "gets a gradient"
