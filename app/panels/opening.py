@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import streamlit as st
 
 from framework.formats import load_files
-from framework.ir import EnforceNotMet, FormatError
+from framework.formats.weights import WEIGHT_KINDS
+from framework.ir import EnforceNotMet, FormatError, NotFoundError
 from panels import session, uploads
 from panels.workbench import Workbench
 
@@ -20,7 +19,7 @@ def show(bench: Workbench) -> None:
             "A Paddle program (.pdmodel, \\_\\_model\\_\\_, .json) with any weights, an archive, a text program (.sg) "
             "or a saved step (.stopgrad). Choose several files together.",
             "program",
-            lambda files: _open(bench, files),
+            lambda files: open_files(bench, files),
         )
         with st.form("paste", border=False):
             st.text_area("Or paste a printed Paddle program, or one in the text form", key="pasted", height=130)
@@ -28,19 +27,27 @@ def show(bench: Workbench) -> None:
         st.caption("For PyTorch, run `stopgrad capture -o step.stopgrad train.py` and open that. No upload is run.")
 
 
-def _open(bench: Workbench, files: dict[str, bytes]) -> None:
+def open_files(bench: Workbench, files: dict[str, bytes]) -> None:
     st.session_state[MENU] = False
     try:
         program = load_files(files)
-    except FormatError:
-        if bench.lesson is None and (bench.without_value or bench.program.random_values):
-            with suppress(EnforceNotMet):  # they may be the weights that the open program is waiting for
-                uploads.add_values(bench, files)
-                st.toast("The open program now has these values.")
-                return
-        raise
+    except FormatError as error:
+        values_alone = any(kind.value in error.message for kind in WEIGHT_KINDS)
+        if not values_alone or bench.lesson or not (bench.without_value or bench.program.random_values):
+            raise
+        return _add_to_open_program(bench, files, error)
     name = next(iter(files)) if len(files) == 1 or program.origin is None else program.origin.file_name
     session.open_bench(Workbench(program, name))
+
+
+def _add_to_open_program(bench: Workbench, files: dict[str, bytes], refusal: FormatError) -> None:
+    try:
+        uploads.add_values(bench, files)
+    except NotFoundError:
+        raise FormatError(f"{refusal.message} It names no weight or feed of the open program.") from None
+    except EnforceNotMet as error:
+        raise FormatError(f"These values do not fit the open program. {error.message}") from None
+    st.toast("The open program now has these values.")
 
 
 def _open_pasted() -> None:

@@ -1,12 +1,15 @@
+import io
 import threading
 
+import numpy as np
 import pytest
-from panels import editor, job, saving, training, uploads, values, workbench
+from panels import editor, job, opening, saving, training, uploads, values, workbench
 from panels.job import Job
 from panels.workbench import Workbench
 
 from framework import NotFoundError
 from framework.formats import load_files
+from framework.ir import FormatError
 from framework.teaching.lessons import lessons
 from tests.app.programs import DATA, detached_step
 
@@ -161,3 +164,25 @@ def test_only_a_job_that_is_still_wanted_delivers(ending, monkeypatch):
     assert running.wait(60)
     running.finish()
     assert (delivered, running.fraction) == ((["done"], 0.5) if ending == "finished" else ([], 0.25))
+
+
+def npz(**arrays):
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()
+
+
+def test_values_for_the_open_program_are_taken_or_refused_for_their_own_fault():
+    content = (lessons()["paddle2_dequantize"].path / "program.pdmodel").read_bytes()
+    bench = Workbench(load_files({"program.pdmodel": content}), "program.pdmodel")
+    fitting = npz(encoder=np.ones((4, 4), "float32"))
+    for files, complaint in (
+        ({"a.npz": npz(encoder=np.ones((7, 7), "float32"))}, r"do not fit the open program.*7, 7"),
+        ({"a.npz": npz(stranger=np.ones(2))}, "names no weight or feed of the open program"),
+        ({"program.pdmodel": content[:900], "a.npz": fitting}, "cut off"),
+    ):
+        with pytest.raises(FormatError, match=complaint):
+            opening.open_files(bench, files)
+    assert not bench.program.values
+    opening.open_files(bench, {"a.npz": fitting})
+    assert [*bench.program.values] == ["encoder"]
