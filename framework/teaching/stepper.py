@@ -19,7 +19,8 @@ from framework.ops.info import OpInfo, describe, inputs_of
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _SIZE = re.compile(r"size\(\{(\w+)\}\)")
 _MASK = re.compile(r"\[(\{\w+\})\]")
-_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan|inf)")
+_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
+_FRACTION = re.compile(rf"({_NUMBER})(?:\s*/\s*({_NUMBER}))?")
 _ZERO_TIMES_NAN = "The upstream gradient is finite, so the local derivative is not. Even 0 × NaN or 0 × ∞ is NaN."
 
 
@@ -35,9 +36,12 @@ class Derivation:
 
     def accepts(self, guess: str) -> bool:
         """Whether a prediction is right to about two digits. One number stands for a tensor of equal elements."""
-        numbers = [float(each) for each in _NUMBER.findall(guess.lower().replace("−", "-").replace("∞", "inf"))]
-        if self.result is None or not numbers:
+        fractions = _FRACTION.findall(guess.lower().replace("−", "-").replace("∞", "inf"))
+        if self.result is None or not 0 < len(fractions) <= math.prod(self.result.shape):
             return False
+        if any(below and not float(below) for _, below in fractions):
+            return False
+        numbers = [float(above) / float(below or 1) for above, below in fractions]
         wanted = self.result.sample
         numbers = numbers * len(wanted) if len(numbers) == 1 else numbers[: len(wanted)]
         return len(numbers) == len(wanted) and all(

@@ -109,3 +109,11 @@ def test_a_prediction_is_judged_to_two_digits(guess, right):
 def test_one_number_predicts_equal_elements_and_nan_predicts_nan():
     assert Derivation("g", "", result=stats((2,), 0.5, 0.5)).accepts("0.5")
     assert Derivation("g", "", result=stats((2,), 0.5, float("nan"))).accepts("0.5, NaN")
+
+
+@pytest.mark.parametrize(
+    ("guess", "result", "right"),
+    [("1/4", 0.25, True), ("-1 / 3", -1 / 3, True), ("4/3", 4.0, False), ("2 × 3", 2.0, False), ("1/0", 1.0, False)],
+)
+def test_a_fraction_is_one_number_and_spare_numbers_are_wrong(guess, result, right):
+    assert Derivation("g", "", result=stats((), result)).accepts(guess) is right
