@@ -152,8 +152,8 @@ class Faces:
                 gradient = numbers.gradient_of[value]
                 return "= ?" if self.hidden_gradients else "= " * (len(gradient.sample) <= 3) + words.brief(gradient)
         stats = numbers.values.get(value.name) if numbers else None
-        # A run keeps the last version of each name, and a stored grad op's output is a gradient too.
-        secret = self.hidden_gradients and value.producer is not None and value.producer.op.role != "forward"
-        if stats and side == "forward" and len(stats.sample) <= 3 and not value.overwriter and not secret:
+        # A run keeps only the last version of each name, and what a grad op writes is no forward value.
+        plain = not value.overwriter and (value.producer is None or value.producer.op.role == "forward")
+        if stats and side == "forward" and len(stats.sample) <= 3 and plain:
             return f"= {words.brief(stats)}"
         return words.shape_text(stats.shape if stats else value.var.shape)

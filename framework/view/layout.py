@@ -84,7 +84,10 @@ def _dot(scene: Scene, sizes: Mapping[Item, Size], edges: list[Edge]) -> str:
         else:
             spine = isinstance(edge.tail, Group) or edge.tail.op is not None
             lines.append(f"{edge.tail.id} -> {edge.head.id} [id={number}, tailport=s, weight={4 if spine else 1}]")
-    lines += [f"{above.id} -> {below.id} [style=invis]" for above, below in _stacked(scene, edges)]
+    lines += [
+        f"{above.id} -> {below.id} [style=invis, minlen={1 + (below.stored > above.stored)}]"
+        for above, below in _stacked(scene, edges)
+    ]
     return "\n".join([*lines, "}"])
 
 

@@ -55,7 +55,8 @@ class Outline:
             if not name or sum(isinstance(item, Group) or item.op is not None for item, _ in run) < SMALLEST_GROUP:
                 children += [item for item, _ in run]
             elif len(run) > 0.9 * len(placed) and depth == 0:  # the model itself: a box around everything says nothing
-                return self._by_scope([(item, path[1:] if path[:1] == (name,) else ()) for item, path in placed], 0)
+                prefix = f"{name}/" * any(path and path[0] != name for _, path in placed)
+                return self._by_scope([(item, _unwrapped(path, name, prefix)) for item, path in placed], 0)
             else:
                 uses[name] += 1
                 title = name if uses[name] == 1 else f"{name} ({uses[name]})"
@@ -129,6 +130,12 @@ class Outline:
                 group.ops += (child.op is not None) + len(child.constants)
         group.end = len(self.all)
         group.stored = group.start < group.end and self.all[group.start].stored and group.title != ""
+
+
+def _unwrapped(path: Path, outer: str, prefix: str) -> Path:
+    if path[:1] != (outer,):
+        return path
+    return (prefix + path[1], *path[2:]) if path[1:] else ()
 
 
 def _span(first: str, last: str) -> str:

@@ -34,6 +34,12 @@ def test_repeated_layers_are_found_without_scopes():
     assert around(viewer, "tanh_99")[-1] == around(viewer, "out_99")[-1] == "layer 100"
 
 
+def test_a_module_that_is_nearly_everything_keeps_its_name_beside_others():
+    program = layers(10, scope="encoder/{layer}x")
+    program.global_block().ops[-1].scope = "head"
+    assert around(Viewer(structure(program)), "out_7") == ["encoder/7x"]
+
+
 def test_scopes_name_the_groups():
     viewer = Viewer(structure(layers(10, scope="model/blocks/{layer}")))
     assert around(viewer, "out_7") == ["blocks.7"]
@@ -94,6 +100,7 @@ def test_a_block_that_the_backward_pass_does_not_know_is_drawn():
 def test_one_op_with_thousands_of_inputs_is_not_a_small_program(kind):
     chain = Chain()
     inputs = [getattr(chain.block, kind)(f"w{number}", "float32", (2, 2)) for number in range(2000)]
+    chain.last = chain.block.create_var("total", "float32", (2, 2))
     chain.block.append_op("sum", {"X": inputs}, {"Out": chain.last})
     viewer = Viewer(structure(chain.finish()))
     assert len(viewer.picture()["rects"]) <= LONGEST_LEVEL
