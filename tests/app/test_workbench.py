@@ -186,3 +186,22 @@ def test_values_for_the_open_program_are_taken_or_refused_for_their_own_fault():
     assert not bench.program.values
     opening.open_files(bench, {"a.npz": fitting})
     assert [*bench.program.values] == ["encoder"]
+
+
+def test_an_edit_keeps_given_values_while_they_fit():
+    text = "x = data(shape=[2])\nk = data(value=3.0)\nw = parameter(shape=[2])\nloss = mean(k * x * w)"
+    bench = Workbench(load_files({"a.sg": text.encode()}), "a.sg")
+    uploads.add_values(bench, {"a.npz": npz(x=np.ones(2, "float32"), w=np.full(2, 2, "float32"))})
+    editor.edit(bench, text.replace("3.0", "5.0"))
+    assert settled(bench).report.numbers.loss == 10 and not bench.program.random_values
+    editor.edit(bench, text.replace("[2]", "[3]"))
+    assert bench.without_value == ["x"]
+
+
+def test_an_edit_keeps_the_flags_of_a_saved_form():
+    bench = opened("range")
+    bench.toggle("positions")
+    again = Workbench(load_files({"saved": saving.saved_form(bench)}), "saved")
+    for line in ("\n# one", "\n# two"):
+        editor.edit(again, again.code + line)
+        assert again.edited and codes(settled(again)) == []
