@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import streamlit as st
 
 from framework.ir import NotFoundError
+from framework.ops.info import names_op
 from framework.teaching.lessons import lessons
 from panels.workbench import Workbench
 
@@ -22,6 +23,9 @@ def apply(bench: Workbench) -> None:
     asked = st.query_params
     flags = dict.fromkeys(asked.get_all("stop"), True) | dict.fromkeys(asked.get_all("unstop"), False)
     if types := asked.get_all("without_grad_maker"):
+        for type in types:
+            if not any(names_op(type, node.op, node.info) for node in bench.graph.nodes):
+                raise NotFoundError(f"The link names an op '{type[:80]}', and this program has none.")
         bench.assume_no_grad_maker(types)
     bench.restore(flags)
     if loss := asked.get("loss"):

@@ -176,3 +176,8 @@ def test_the_page_around_the_first_picture_waits_for_no_heavy_import():
     command = [sys.executable, "-c", script, str(app_folder() / "main.py")]
     result = subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, text=True)
     assert result.stdout.strip() == "False []", result.stderr
+
+
+def test_a_link_that_names_an_absent_op_does_not_seem_to_have_worked():
+    assert "The link names an op 'sqare'" in text(start(lesson="chain_rule", without_grad_maker="sqare"))
+    assert "it cannot be built" in text(start(lesson="chain_rule", without_grad_maker="square"))
