@@ -34,7 +34,12 @@ def explain_absence(bench: Workbench) -> None:
     """For a panel that needs numbers and has none."""
     if bench.job is None:
         reasons = [each.reason for each in bench.report.skipped if each.check == "nan-gradient"]
-        markup.show(markup.paragraph(f"There are no numbers: {reasons[0] if reasons else 'nothing was run'}."))
+        if reasons:
+            advice = " See Findings." if bench.report.fails() else ""
+            text = f"There are no numbers: {reasons[0].rstrip('.')}.{advice}"
+        else:
+            text = "There are no gradients to measure: no trainable parameter reaches the loss."
+        markup.show(markup.paragraph(text))
         offer(bench)
 
 

@@ -181,3 +181,15 @@ def test_the_page_around_the_first_picture_waits_for_no_heavy_import():
 def test_a_link_that_names_an_absent_op_does_not_seem_to_have_worked():
     assert "The link names an op 'sqare'" in text(start(lesson="chain_rule", without_grad_maker="sqare"))
     assert "it cannot be built" in text(start(lesson="chain_rule", without_grad_maker="square"))
+
+
+@pytest.mark.parametrize(
+    ("code", "sentence"),
+    [
+        (b"x = data(value=1.0)\nloss = square(x)", "no trainable parameter reaches the loss."),
+        (b"w = parameter(shape=[2, 3])\nloss = mean(w @ w)", "an op failed its checks. See Findings."),
+        (b"w = parameter(shape=[1000000, 1000000])\nloss = mean(w)", "to raise it."),
+    ],
+)
+def test_numbers_says_why_there_are_none(code, sentence):
+    assert text(turn_to(start(load_files({"a.sg": code})), "Numbers")).endswith(sentence)
