@@ -13,6 +13,7 @@ from framework.view.scene import Edge, Scene
 Point = tuple[float, float]
 Size = tuple[float, float]
 GAP = 34  # between rows: room for an arrow and a shape
+ABOVE_FRAME = 18  # Graphviz puts a cluster right under the box before it, over that box's label
 MOST_CURVES = 350  # routing curves around boxes is what takes Graphviz long
 _GRAPHVIZ = threading.Lock()  # the library keeps global state, and each visitor has a thread
 
@@ -50,7 +51,7 @@ def lay_out(scene: Scene, sizes: Mapping[Item, Size]) -> Layout:
         rects[box] = Rect(x - width / 2, y - height / 2, width, height)
     for frame in scene.frames:
         left, low, right, high = map(float, objects[f"cluster_{frame.id}"]["bb"].split(","))
-        rects[frame] = Rect(left, top - high, right - left, high - low)
+        rects[frame] = Rect(left, top - high + ABOVE_FRAME, right - left, high - low - ABOVE_FRAME)
     curves = {edge: _direct(rects[edge.tail], rects[edge.head]) for edge in scene.edges}
     for each in placed.get("edges", []):
         if each.get("id") and "pos" in each:
@@ -70,6 +71,7 @@ def _dot(scene: Scene, sizes: Mapping[Item, Size], edges: list[Edge]) -> str:
         for item in group.children:
             width, height = sizes[item]
             if isinstance(item, Group) and item in frames:
+                height += ABOVE_FRAME
                 heading = f'<table border="0"><tr><td width="{width:.0f}" height="{height:.0f}"></td></tr></table>'
                 lines.append(f"subgraph cluster_{item.id} {{ margin=12; label=<{heading}>")
                 add(item)

@@ -64,7 +64,7 @@ def _views(viewer: Viewer, most_bytes: int) -> Data:
             break
         viewer.opened = []
         viewer.reveal(group)
-        most_bytes -= keep(group.id)
+        most_bytes -= max(keep(group.id), 3 * len(viewer.outline.all))  # each view is a pass over the program
     index = {
         kind: [entry for entry in entries if entry[1] in details or entry[1] in views]
         for kind, entries in viewer.index().items()

@@ -1,5 +1,5 @@
 // Pan and zoom. Both panes look through the one camera, so an op and its grad op stay level.
-const LEGIBLE = 0.72, LARGEST_FIT = 1.35, PADDING = 10;
+const LEGIBLE = 0.72, CLOSE_UP = 0.9, LARGEST_FIT = 1.35, PADDING = 10;
 
 class Camera {
   constructor(stage, apply) {
@@ -46,7 +46,7 @@ class Camera {
 
   // All of `area` if that is legible. Otherwise as much as is, around `wanted`.
   framing(area, wanted, smallest = LEGIBLE) {
-    const fits = this.scaleFor(area), scale = fits >= smallest ? fits : Math.max(smallest, Math.min(0.9, this.scaleFor([0, 0, area[2], 1])));
+    const fits = this.scaleFor(area), scale = fits >= smallest ? fits : CLOSE_UP;
     const centre = (axis, room) => {
       const half = (room - PADDING) / scale / 2, low = area[axis], high = low + area[axis + 2];
       if (high - low <= 2 * half + 1) return (low + high) / 2;

@@ -54,5 +54,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     host.flush();
     if (data.reply.index) canvas.search.setIndex(data.reply.index);
     if (data.reply.file) download(data.reply.file);
+    // A reply is sent again with every run until the next request, and these two can be megabytes.
+    if ((data.reply.index || data.reply.file) && !host.queue.length) canvas.send({ action: "received" });
   }
 }
