@@ -108,7 +108,7 @@ def _terms(bench: Workbench) -> None:
 def _check(bench: Workbench) -> None:
     with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
         name = st.selectbox("Parameter", [*bench.report.parameters], format_func=markup.label, key="checked")
-        st.button("Check", on_click=_start_check, args=(bench, name), disabled=name is None)
+        st.button("Check", on_click=session.guarded(_start_check), args=(bench, name), disabled=name is None)
     check = bench.now.check
     if check and check.parameter == name:
         kind = "good" if check.agrees else "warning"

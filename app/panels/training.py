@@ -10,7 +10,7 @@ from framework.diagnostics import isolated
 from framework.diagnostics.numbers import Progress
 from framework.ir import EnforceNotMet
 from framework.teaching.stepper import number_text
-from panels import charts, markup, values
+from panels import charts, markup, session, values
 from panels.state import Toggles
 from panels.workbench import Workbench
 
@@ -29,7 +29,7 @@ def show(bench: Workbench) -> None:
         rate = st.number_input(
             "Learning rate", 0.0, None, usual, format="%g", key=f"rate-{bench.identity}", persist_state="session"
         )
-        st.button("Train", type="primary", on_click=_train_as_entered, args=(bench,))
+        st.button("Train", type="primary", on_click=session.guarded(_train_as_entered), args=(bench,))
     curves = bench.now.curves
     if curves and bench.now.curve_settings == (steps, rate):
         charts.loss_curves({name: losses for name, losses in curves.items() if isinstance(losses, list)})

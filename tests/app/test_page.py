@@ -193,3 +193,11 @@ def test_a_link_that_names_an_absent_op_does_not_seem_to_have_worked():
 )
 def test_numbers_says_why_there_are_none(code, sentence):
     assert text(turn_to(start(load_files({"a.sg": code})), "Numbers")).endswith(sentence)
+
+
+@pytest.mark.parametrize(("panel", "button"), [("Train", "Train"), ("Numbers", "Check")])
+def test_an_old_refusal_goes_when_a_run_starts(panel, button):
+    app = turn_to(start(lesson="chain_rule", stop="absent"), panel, "Finite-difference check")
+    assert "no variable 'absent'" in text(app)
+    app.session_state["section-Finite-difference check"] = True
+    assert "no variable 'absent'" not in text(press(app, button))
