@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 PATIENCE = 900_000  # ms
 RUNS, TOGGLES = 3, 14
-# The case, how many times Netron draws it (the second takes it minutes), and the target for our time over Netron's.
+# The case, how many times Netron draws it (the second is slow), and the target for our time over Netron's.
 CASES = [("big_resnet50", RUNS, 1.0), ("big_transformer_240", 1, 0.1)]
 OUR_OVERVIEW, NETRONS_GRAPH = ".box.group", "body.default #origin .graph-node"
 NETRONS_QUESTION = "body.notification, body.alert"
