@@ -22,7 +22,8 @@ def show(bench: Workbench) -> None:
             lambda files: open_files(bench, files),
         )
         with st.form("paste", border=False):
-            st.text_area("Or paste a printed Paddle program, or one in the text form", key="pasted", height=130)
+            label = "Or paste a printed Paddle program, or one in the text form"
+            st.text_area(label, key="pasted", height=130, persist_state="session")  # a refused text can be mended
             st.form_submit_button("Open the text", on_click=session.guarded(_open_pasted))
         st.caption("For PyTorch, run `stopgrad capture -o step.stopgrad train.py` and open that. No upload is run.")
 
@@ -52,5 +53,8 @@ def _add_to_open_program(bench: Workbench, files: dict[str, bytes], refusal: For
 
 def _open_pasted() -> None:
     st.session_state[MENU] = False
+    if not st.session_state.pasted.strip():
+        raise FormatError("The text box is empty. Paste a program into it first.")
     program = load_files({"pasted": st.session_state.pasted.encode("utf-8", "replace")})
     session.open_bench(Workbench(program, "Pasted program"))
+    st.session_state.pasted = ""

@@ -108,6 +108,24 @@ def test_several_files_then_bad_ones_then_pasted_text(page, app_url, expect, tmp
     expect(page.locator(".sg-refusal")).to_have_count(0)
 
 
+def test_pasted_text_with_a_mistake_is_still_there_to_mend(page, app_url, expect):
+    visit(page, app_url)
+    box, mistaken = page.get_by_label("Or paste"), "w = parameter(shape=[2])\nloss = meen(w)"
+    for held_before, typed, shown in (
+        ("", "", page.get_by_text("The text box is empty")),
+        ("", mistaken, page.get_by_text("line 2: 'meen' is not an op")),
+        (mistaken, mistaken.replace("meen", "mean"), page.get_by_text("Pasted program")),
+    ):
+        press(page, "Open your file")
+        expect(box).to_have_value(held_before)
+        box.fill(typed)
+        press(page, "Open the text")
+        expect(shown).to_be_visible()
+        expect(box).to_have_count(0)
+    press(page, "Open your file")
+    expect(box).to_have_value("")
+
+
 def test_a_capture_opens_and_clearing_its_detach_runs_it_again(page, app_url, expect):
     upload(visit(page, app_url), held("step.stopgrad", detached_step()))
     expect(page.locator(".sg-finding")).to_contain_text("detach()")
