@@ -28,7 +28,8 @@ def uploader(label: str, name: str, receive: Callable[[dict[str, bytes]], None])
     @session.guarded
     def take(uploads: list[UploadedFile]) -> None:
         st.session_state.uploads = st.session_state.get("uploads", 0) + 1
-        files = {upload.name: upload.getvalue() for upload in uploads}
+        # Browsers send a quote in a file's name as %22.
+        files = {upload.name.replace("%22", '"'): upload.getvalue() for upload in uploads}
         context = get_script_run_ctx()
         # Streamlit would hold every upload until the visitor leaves.
         if context and (remove := getattr(context.uploaded_file_mgr, "remove_file", None)):

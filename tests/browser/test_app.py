@@ -150,8 +150,8 @@ def test_odd_names_appear_as_typed(page, app_url, expect):
     encoder, hidden, loss = ODD_NAMES
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    upload(visit(page, app_url), held("*odd* [name](x).stopgrad", odd_names()))
-    expect(page.locator(".sg-heading")).to_contain_text("*odd* [name](x).stopgrad")
+    upload(visit(page, app_url), held('*odd* "[name](x)".stopgrad', odd_names()))
+    expect(page.locator(".sg-heading")).to_contain_text('*odd* "[name](x)".stopgrad')
     expect(page.locator(".sg-finding")).to_contain_text(f"{hidden} has stop_gradient=True")
     expect(page.locator(".sg-parameters")).to_contain_text(encoder)
     expect(page.get_by_role("combobox", name="Loss")).to_have_value(loss)
