@@ -83,7 +83,7 @@ def _graph(bench: Workbench) -> None:
         focus_nonce=view.flights,
         path=variables.lit_path(bench) if view.panel == "Variables" else (),
         current=stepper.current_op(bench) if stepping else None,
-        hidden_gradients=stepping,
+        hidden_gradients=stepping and not stepper.is_finished(bench),
     )
 
 

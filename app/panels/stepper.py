@@ -46,6 +46,11 @@ def current_op(bench: Workbench) -> Operator | None:
     return bench.report.analysis.plan.ops[bench.view.step].forward if step_count(bench.report) else None
 
 
+def is_finished(bench: Workbench) -> bool:
+    """Until then, the graph's gradients would give the later steps away."""
+    return bench.view.revealed and bench.view.step == step_count(bench.report) - 1
+
+
 def _introduction(step: BackwardStep) -> list[Html]:
     parts = [markup.heading(step.op.type), markup.paragraph(step.purpose)]
     if forward := step.forward:

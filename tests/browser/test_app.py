@@ -178,6 +178,12 @@ def test_stepping_hides_each_result_until_it_is_predicted(page, app_url, expect)
     expect(page.locator(".sg-derivation")).to_contain_text("You predicted 4: right.")
     press(page, "Back")
     expect(page.locator(".sg-position")).to_contain_text("Step 1 of 4")
+    for step in (2, 3, 4):
+        press(page, "Next")
+        expect(page.locator(".sg-position")).to_contain_text(f"Step {step} of 4")
+    expect(page.locator(".canvas")).to_contain_text("= ?")
+    press(page, "Reveal")
+    expect(page.locator(".canvas")).to_contain_text("= 8")
 
 
 def test_the_graph_follows_the_editor_and_a_mistake_names_its_line(page, app_url, expect):
