@@ -23,6 +23,9 @@ def show(bench: Workbench) -> None:
     if not bench.can_run:
         return values.explain_absence(bench)
     values.label_random(bench)
+    if any(finding.code == "nan-gradient" for finding in bench.report.findings):
+        warning = "A gradient is not finite, so the first step ruins a weight, even where the loss goes on falling."
+        markup.show(markup.box("warning", markup.signed("warning", warning)))
     with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
         steps = st.number_input("Steps", 2, MOST_STEPS, 40, 10, key="train-steps", persist_state="session")
         usual = bench.lesson.learning_rate if bench.lesson else 0.01

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,12 +26,15 @@ class GradientCheck:
     parameter: str
     rows: list[tuple[list[int], float, float]]
     error: float  # the largest difference, relative to the largest gradient
+    measurable: bool = True  # False if the gradient is so small that the loss's own rounding drowns it
 
     @property
     def agrees(self) -> bool:
-        return self.error <= TOLERANCE
+        return self.measurable and self.error <= TOLERANCE
 
     def __str__(self) -> str:
+        if not self.measurable:
+            return f"The gradient of '{self.parameter}' is too small for finite differences to confirm or refute."
         verdict = "agrees with" if self.agrees else "differs from"
         text = f"The gradient of '{self.parameter}' {verdict} finite differences: relative error {self.error:.2g} "
         text += f"at {len(self.rows)} elements, tolerance {TOLERANCE:g}."
@@ -69,10 +73,10 @@ def check_gradient(
         if progress:
             progress(len(rows), len(chosen))
     pairs = torch.tensor([row[1:] for row in rows], dtype=torch.float64)
-    floor = 1e-4 * max(abs(float(results[loss])), 1e-3)  # below it, the difference is the loss's rounding
-    return GradientCheck(
-        parameter, rows, float((pairs[:, 0] - pairs[:, 1]).abs().max() / pairs.abs().max().clamp(min=floor))
-    )
+    largest, gap = float(pairs.abs().max()), float((pairs[:, 0] - pairs[:, 1]).abs().max())
+    rounding = 4 * sys.float_info.epsilon * abs(float(results[loss])) / STEP
+    error = gap / largest if largest else 0.0
+    return GradientCheck(parameter, rows, error, measurable=not TOLERANCE * largest < gap <= rounding)
 
 
 def train(

@@ -16,7 +16,8 @@ def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Varia
     """
     cleared = dict.fromkeys(origins)
     groups = {var.stopped_by.group for var in cleared if var.stopped_by and var.stopped_by.group}
-    starts = [value for key in (*cleared, *groups) for value in graph.versions.get(key, ())]
+    keys: list[Variable | str] = [*cleared, *groups]
+    starts = [value for key in keys for value in graph.versions.get(key, ())]
     starts += [graph.leaves[var.name] for var in cleared if var.name in graph.leaves]
 
     def heirs(value: Value) -> Iterable[Value]:

@@ -108,6 +108,8 @@ def changes(before: Report, after: Report) -> list[tuple[str, str]]:
     if gained := [name for name in has if name not in had and after.parameters[name].gradient]:
         lines.append(("good", words.subject(gained, "now gets", "now get") + " a gradient."))
     lines += [("bad", f"New finding: {code}{place}.") for code, place in new if (code, place) not in old]
+    if after.analysis.reach.missing:
+        return [*lines, ("bad", "The backward pass cannot be built, so nothing is trained.")]
     return lines if lost or gained else [*lines, ("neutral", "No parameter gained or lost a gradient.")]
 
 

@@ -20,6 +20,10 @@ def subject(names: Sequence[str], one: str, several: str) -> str:
     return f"{listing(names)} {one if len(names) == 1 else several}"
 
 
+def ops(count: int) -> str:
+    return f"{count} op{'s' * (count != 1)}"
+
+
 def short_type(op: Operator) -> str:
     return op.type.removeprefix("pd_op.")
 

@@ -19,7 +19,7 @@ def to_paddle(program: Program) -> tuple[str, bytes]:
     """A file name and content that Paddle loads. Only flags differ from the original; ops added since are not in it."""
     origin = program.origin
     if origin is None or origin.format not in (pir.FORMAT, programdesc.FORMAT):
-        raise FormatError("This program was not read from a Paddle file, so there is none to write. Save it instead.")
+        raise FormatError("This program is not from a Paddle file, so there is none to write. Save a .stopgrad file.")
     if program.dialect == "paddle1":
         raise FormatError(
             "Paddle 1.x files have no place for stop_gradient. Set var.stop_gradient in your code after loading, "

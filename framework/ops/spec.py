@@ -6,6 +6,7 @@ CI compares it with the registry, so that no op starts to waste memory without s
 from __future__ import annotations
 
 import codecs
+import re
 from dataclasses import dataclass
 
 from framework.ir import FormatError
@@ -40,4 +41,6 @@ def compare(content: bytes) -> SpecDiff:
     if "\0" in text:
         raise FormatError("This is not a spec file, which is text with one op a line. `stopgrad spec write` makes one.")
     listed, current = {line.strip(" \t\xa0\x1a\ufeff") for line in text.splitlines()} - {""}, set(default_grad_ops())
+    if stray := sorted(line for line in listed if re.search(r"[\s(=]", line)):
+        raise FormatError(f"This is not a spec file, which has one op a line: it holds {stray[0][:60]!r}.")
     return SpecDiff(sorted(current - listed), sorted(listed - current))

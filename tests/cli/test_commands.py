@@ -156,3 +156,9 @@ def test_a_threshold_that_is_no_number_is_refused_in_plain_words(stopgrad, capsy
     with pytest.raises(SystemExit):
         stopgrad("check", DEQUANTIZE, "--vanishing", "tiny")
     assert "--vanishing: must be a number above zero" in capsys.readouterr().err
+
+
+def test_a_script_is_not_taken_for_a_spec_that_should_be_written_over(stopgrad):
+    Path("train.py").write_text("import torch\n")
+    code, out = stopgrad("spec", "diff", "train.py")
+    assert code == 2 and "not a spec file" in out and "spec write" not in out

@@ -184,3 +184,15 @@ def test_a_nan_in_a_feed_is_not_held_against_the_op_that_reads_it():
     program = text("x = data(shape=[2])\nloss = mean(log(x) * parameter(shape=[2]))")
     (finding,) = framework.diagnose(program, feed={"x": [1.0, float("nan")]}).findings
     assert "x[1] = nan" in finding.detail and "'x' holds NaN before any op runs" in finding.help
+
+
+def test_finite_differences_do_not_vouch_for_a_gradient_that_rounding_drowns():
+    check = check_gradient(framework.diagnose(text(rules()["vanishing-gradient"][0].example_code)).analysis, "first")
+    assert not check.agrees and "too small" in str(check)
+
+
+def test_a_toggle_that_brings_the_error_back_says_that_nothing_trains():
+    program = model("p = range(0.0, 4.0)\np.stop_gradient = True\nout = h + p")
+    before = framework.diagnose(program)
+    set_flags(program, unstop=["p"])
+    assert changes(before, framework.diagnose(program))[-1][1].startswith("The backward pass cannot be built")

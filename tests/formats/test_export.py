@@ -68,5 +68,5 @@ def test_a_printed_program_becomes_a_pdmodel():
 def test_where_there_is_no_place_for_the_flag_it_says_so():
     with pytest.raises(FormatError, match="1.x files have no place"):
         to_paddle(load(DATA / "paddle1_export"))
-    with pytest.raises(FormatError, match="not read from a Paddle file"):
+    with pytest.raises(FormatError, match="not from a Paddle file"):
         to_paddle(Program())

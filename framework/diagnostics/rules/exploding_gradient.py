@@ -46,7 +46,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     yield RULE.finding(
         words.subject(names, "gets", "get") + " a huge gradient",
         crossing.node.op if crossing.node else None,
-        detail=f"its norm passes {bound:g} here, {crossing.depth} ops from the loss, "
+        detail=f"its norm passes {bound:g} here, {words.ops(crossing.depth)} from the loss, "
         f"and is {norms[worst]:.2g} for '{worst.name}'",
         help="No toggle helps. Use smaller initial weights or normalisation, and clip the gradient's norm.",
         vars=[crossing.value.name],

@@ -50,8 +50,8 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     yield RULE.finding(
         words.subject(names, "gets", "get") + " almost no gradient",
         crossing.node.op if crossing.node else None,
-        detail=f"its norm falls below {threshold:g} here, {crossing.depth} ops from the loss, and is "
-        f"{starved[worst].norm:.2g} when it reaches '{worst.name}', {found[worst].depth} ops from the loss",
+        detail=f"its norm falls below {threshold:g} here, {words.ops(crossing.depth)} from the loss, and is "
+        f"{starved[worst].norm:.2g} when it reaches '{worst.name}', {words.ops(found[worst].depth)} from the loss",
         help="No toggle helps. Add residual connections or normalisation, or use an activation that does not saturate.",
         vars=[crossing.value.name],
         parameters=names,
