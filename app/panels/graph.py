@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 
 import streamlit as st
@@ -43,4 +44,6 @@ def show_graph(
 
     # Registered on each run, because the registry belongs to the server and this module may outlive one.
     canvas = st.components.v2.component("stopgrad_graph", css=assets.styles(), js=assets.script("streamlit.js"))
-    canvas(key=_COMPONENT, data=conversation.message() | {"height": height}, on_request_change=on_request)
+    # As text: given dicts or lists, Streamlit imports pandas to look for tables among them.
+    message = json.dumps(conversation.message() | {"height": height})
+    canvas(key=_COMPONENT, data={"json": message}, on_request_change=on_request)

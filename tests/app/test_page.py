@@ -161,11 +161,10 @@ def test_it_is_private_by_default():
     assert settings["browser"]["gatherUsageStats"] is False
 
 
-def test_the_page_around_the_first_picture_waits_for_no_heavy_import():
+def test_the_first_picture_waits_for_no_heavy_import():
     script = (
         "import sys\n"
-        "from panels import page, progress\n"
-        "page.show_graph = lambda *arguments, **keywords: None\n"
+        "from panels import progress\n"
         "progress.follow = lambda *arguments: None\n"
         "from streamlit.testing.v1 import AppTest\n"
         "before = set(sys.modules)\n"

@@ -32,7 +32,8 @@ function newHost() {
   return host;
 }
 
-export default function ({ data, parentElement, setTriggerValue }) {
+export default function ({ data: { json }, parentElement, setTriggerValue }) {
+  const data = JSON.parse(json);
   if (!hosts.has(data.view)) hosts.set(data.view, newHost());
   if (hosts.size > 8) hosts.delete([...hosts.keys()].find((view) => view !== data.view));
   const host = hosts.get(data.view), { canvas } = host;
