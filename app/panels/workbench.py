@@ -18,10 +18,9 @@ from framework.diagnostics.flags import set_flags
 from framework.diagnostics.loss import choose_loss, loss_candidates
 from framework.diagnostics.numbers import Progress
 from framework.diagnostics.report import Report, changes
-from framework.diagnostics.step import forward_ops, without_value
+from framework.diagnostics.step import obstacles
 from framework.ir import EnforceNotMet, Program
 from framework.ir.allocation import many_objects
-from framework.runtime.steps import without_kernel
 from framework.teaching.lessons import Lesson, lessons
 from panels.job import Job
 from panels.state import Outcome, Toggles, View
@@ -33,9 +32,13 @@ PATIENCE = 0.5  # seconds that a page waits for a small run, so that a toggle is
 _torch_is_loaded = threading.Event()
 
 
-def _warm_up() -> None:
+def _warm_up(freeze: bool) -> None:
     """Torch's first backward pass imports a second's worth of modules. Pay while the visitor reads, not on a toggle."""
     engine.diagnose(lessons()["chain_rule"].program())
+    if freeze:
+        # Else every full collection walks torch's modules, for up to half a second. What is open now is never freed.
+        gc.collect()
+        gc.freeze()
 
 
 class Workbench:
@@ -174,7 +177,7 @@ class Workbench:
             outcome.measured, self.view.finding = report, None
             if report.numbers is not None and not _torch_is_loaded.is_set():
                 _torch_is_loaded.set()
-                threading.Thread(target=_warm_up, name="stopgrad warm-up").start()
+                threading.Thread(target=_warm_up, args=(self.is_small,), name="stopgrad warm-up").start()
 
         self.start("Running forward and backward", measure, deliver)
 
@@ -242,9 +245,8 @@ class Workbench:
     def _survey(self) -> None:
         """What keeps the program from running. No flag changes that."""
         analysis = Analysis(self.graph, choose_loss(self.graph, self.loss), self.as_opened, self.thresholds)
-        ops = forward_ops(analysis, {})
-        self.without_value = without_value(analysis, ops, {})
-        self.without_kernel = Counter(op.type for op in without_kernel(ops))
+        self.without_value, kernelless = obstacles(analysis, {})
+        self.without_kernel = Counter(op.type for op in kernelless)
 
     def _why_no_run(self) -> str:
         if self.without_kernel:

@@ -14,7 +14,7 @@ from framework.diagnostics.loss import choose_loss
 from framework.diagnostics.numbers import LiveNumbers, Progress
 from framework.diagnostics.report import ParameterState, Report
 from framework.diagnostics.rule import rules
-from framework.diagnostics.step import TrainingStep, forward_ops, valueless, without_value
+from framework.diagnostics.step import TrainingStep, obstacles
 from framework.ir import (
     EnforceNotMet,
     InvalidArgumentError,
@@ -28,7 +28,6 @@ from framework.ir.allocation import many_objects
 from framework.ops.call import bind, require_declared
 from framework.ops.info import describe
 from framework.runtime.places import Place, device_of
-from framework.runtime.steps import without_kernel
 
 
 def diagnose(
@@ -103,15 +102,11 @@ def _measure(analysis: Analysis, feed: Mapping[str, Any], device: Place, progres
     """Run the step if it can be run. Returns why it was not, or nothing."""
     if analysis.failures:
         return "an op failed its checks"
-    # The graph answers the common case, a file without weights or feeds, with no pass over the ops.
-    inputs = [value.var for value in analysis.graph.leaves.values() if value in analysis.ancestors]
-    if lacking := valueless(analysis.program, inputs, feed):
+    lacking, kernelless = obstacles(analysis, feed)
+    if lacking:
         return f"no value for {words.listing(lacking)}"
-    ops = forward_ops(analysis, feed)
-    if lacking := without_value(analysis, ops, feed):
-        return f"no value for {words.listing(lacking)}"
-    if lacking := [*dict.fromkeys(op.type for op in without_kernel(ops))]:
-        return f"no kernel for {words.listing(lacking, most=20)}"
+    if kernelless:
+        return f"no kernel for {words.listing([*dict.fromkeys(op.type for op in kernelless)], most=20)}"
     step = None
     try:
         step = TrainingStep(analysis, feed, device)

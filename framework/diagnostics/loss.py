@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from framework.backward.graph import Graph, Value
@@ -44,11 +45,13 @@ def choose_loss(graph: Graph, wanted: Variable | str | None) -> Loss | None:
         return Loss(graph.value(program.loss), "" if program.loss == "loss" else "the program marks it as the loss")
     if program.fetches:
         return _among_fetches(graph)
-    outputs = _outputs(graph)
-    scalar = next((value for value in outputs if value.var.is_scalar and not _is_metric(value)), None)
-    if scalar is not None and (program.dialect != "stopgrad" or outputs[0].var.shape is not None):
+    last = next(_outputs(graph), None)
+    if last is None:
+        return None
+    scalar = next((value for value in _outputs(graph) if value.var.is_scalar and not _is_metric(value)), None)
+    if scalar is not None and (program.dialect != "stopgrad" or last.var.shape is not None):
         return Loss(scalar, "it is the last scalar output")
-    return Loss(outputs[0], "it is the last output") if outputs else None
+    return Loss(last, "it is the last output")
 
 
 def loss_candidates(graph: Graph, most: int = 200) -> list[str]:
@@ -58,15 +61,15 @@ def loss_candidates(graph: Graph, most: int = 200) -> list[str]:
     return [*dict.fromkeys(filter(None, [program.loss, *program.fetches, *(value.name for value in ranked)]))][:most]
 
 
-def _outputs(graph: Graph) -> list[Value]:
+def _outputs(graph: Graph) -> Iterator[Value]:
     """The float outputs of the forward ops in the global block, last first."""
-    return [
+    return (
         value
         for node in reversed(graph.nodes)
         if node.op.role == "forward"
         for value in node.results or node.outputs
         if value.is_float and value.var.kind == "tensor" and graph.top.current.get(value.name) is value
-    ]
+    )
 
 
 def _is_metric(value: Value) -> bool:

@@ -12,9 +12,11 @@ from framework.backward.reach import Reach
 from framework.diagnostics.analysis import Analysis
 from framework.ir import Operator, Program, Variable, fresh_name
 from framework.ir.allocation import many_objects
+from framework.ops.flow import CONDITIONALS, LOOPS
 from framework.runtime.executor import Run
 from framework.runtime.places import Place, device_of
 from framework.runtime.runner import Observer, Values
+from framework.runtime.steps import without_kernel
 
 
 def forward_ops(analysis: Analysis, feed: Mapping[str, Any]) -> list[Operator]:
@@ -29,6 +31,17 @@ def forward_ops(analysis: Analysis, feed: Mapping[str, Any]) -> list[Operator]:
         if not without_value(analysis, everything, feed):
             return everything
     return needed
+
+
+def obstacles(analysis: Analysis, feed: Mapping[str, Any]) -> tuple[list[str], list[Operator]]:
+    """What keeps the step from running: inputs without a value, and ops without a kernel."""
+    # The graph answers the common case, a file without weights or feeds, with no pass over the ops.
+    graph, needed = analysis.graph, analysis.ancestors
+    if lacking := valueless(analysis.program, [value.var for value in graph.leaves.values() if value in needed], feed):
+        unbound = [node.op for node in graph.nodes if not node.info.binding and not needed.isdisjoint(node.outputs)]
+        return lacking, without_kernel([op for op in unbound if op.type not in LOOPS | CONDITIONALS])
+    ops = forward_ops(analysis, feed)
+    return without_value(analysis, ops, feed), without_kernel(ops)
 
 
 def without_value(analysis: Analysis, ops: list[Operator], feed: Mapping[str, Any]) -> list[str]:
