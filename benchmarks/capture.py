@@ -19,7 +19,7 @@ def pretrained(name: str) -> tuple[torch.nn.Module, Step]:
     try:
         import transformers
     except ImportError:
-        raise Unavailable("it needs transformers: pip install 'stopgrad[bench]'") from None
+        raise Unavailable("it needs transformers: run it with ./dev bench") from None
     torch.manual_seed(0)
     loader: Any = transformers.AutoModelForImageClassification
     batch = {"pixel_values": torch.randn(4, 3, 224, 224), "labels": torch.randint(1000, (4,))}

@@ -165,8 +165,3 @@ async def _lesson(url: str, pid: int) -> list[Figure]:
 def _megabytes(pid: int) -> float:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS")) / 1024
-
-
-if __name__ == "__main__":
-    for figure in measure():
-        print(f"{figure.name}: {figure.ours:.3g} {figure.unit}")
