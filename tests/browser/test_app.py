@@ -213,10 +213,12 @@ def test_a_long_run_shows_progress_and_can_be_cancelled(page, app_url, expect):
     text = b"h = data(shape=[256, 256], init='normal')\nw = parameter(shape=[256, 256])\n"
     text += b"for i in repeat(100):\n    h = h + 0.01 * tanh(h @ w)\nloss = mean(h)"
     upload(visit(page, app_url), held("deep.sg", text))
+    expect(page.locator(".sg-heading")).to_contain_text("deep.sg")
+    page.locator(".label", has_text="loss =").first.wait_for()  # the run that opening it starts is over
     turn_to(page, "Train")
     page.get_by_label("Steps").fill("1000")
     press(page, "Train")
-    expect(page.get_by_test_id("stProgress")).to_contain_text("Training")
+    expect(page.get_by_role("tabpanel", name="Train").get_by_test_id("stProgress")).to_contain_text("Training")
     turn_to(page, "Findings")
     expect(page.locator(".sg-summary")).to_be_visible()
     press(page, "Cancel")
