@@ -19,6 +19,7 @@ from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from websockets.asyncio.client import ClientConnection, connect
 
 from benchmarks.figure import Figure, Unavailable
+from benchmarks.paddle_peer import resident_bytes
 from framework.diagnostics import Report, diagnose
 from framework.diagnostics.flags import set_flags
 from framework.diagnostics.report import changes
@@ -163,5 +164,4 @@ async def _lesson(url: str, pid: int) -> list[Figure]:
 
 
 def _megabytes(pid: int) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS")) / 1024
+    return resident_bytes("VmRSS", pid) / 2**20

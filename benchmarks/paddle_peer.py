@@ -27,9 +27,9 @@ def ask(*arguments: str) -> dict[str, float] | None:
     return json.loads(subprocess.run(words, check=True, capture_output=True, text=True).stdout.splitlines()[-1])
 
 
-def resident_bytes(field: str) -> int:
+def resident_bytes(field: str, pid: int | str = "self") -> int:
     """VmRSS is the process's memory now, and VmHWM its peak."""
-    lines = Path("/proc/self/status").read_text().splitlines()
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 

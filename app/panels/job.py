@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from framework.diagnostics.numbers import Progress
+from framework.runtime.runner import Progress
 
 ABANDONED_AFTER = 30  # seconds in which no page asked about a job: its visitor has left
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from framework.view.words import count
 from panels import (
     editor,
     findings,
@@ -65,12 +66,8 @@ def _heading(bench: Workbench) -> None:
         markup.show(question, markup.folded("Show the answer", markup.paragraph(lesson.answer)), style="heading")
     else:
         report = bench.report
-        size = f"   {_counted(report.ops, 'op')}, {_counted(len(report.parameters), 'parameter')}"
+        size = f"   {count(report.ops, 'op')}, {count(len(report.parameters), 'parameter')}"
         markup.show(markup.paragraph(markup.tag("b", bench.name), size), style="heading")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _graph(bench: Workbench) -> None:

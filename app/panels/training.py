@@ -7,8 +7,8 @@ import math
 import streamlit as st
 
 from framework.diagnostics import isolated
-from framework.diagnostics.numbers import Progress
 from framework.ir import EnforceNotMet
+from framework.runtime.runner import Progress
 from framework.teaching.stepper import number_text
 from panels import charts, markup, session, values
 from panels.state import Toggles

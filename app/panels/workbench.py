@@ -16,11 +16,11 @@ from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Thresholds
 from framework.diagnostics.flags import set_flags
 from framework.diagnostics.loss import choose_loss, loss_candidates
-from framework.diagnostics.numbers import Progress
 from framework.diagnostics.report import Report, changes
 from framework.diagnostics.step import obstacles
 from framework.ir import EnforceNotMet, Program
 from framework.ir.allocation import many_objects
+from framework.runtime.runner import Progress
 from framework.teaching.lessons import Lesson, lessons
 from panels.job import Job
 from panels.state import Outcome, Toggles, View

@@ -13,7 +13,7 @@ from framework.ir import EMPTY, Block, NotFoundError, Operator, Program, Variabl
 from framework.ir.dtypes import carries_gradient
 from framework.ops.definition import GradState
 from framework.ops.flow import Flow, flow_of
-from framework.ops.info import INPUT_OPS, MARKER_OPS, OpInfo, describe, inputs_of
+from framework.ops.info import INPUT_OPS, MARKER_OPS, OpInfo, describe, inputs_of, written_back
 
 MERGE = OpInfo(GradState.HAS_GRAD_MAKER, kind="assign")
 
@@ -155,9 +155,8 @@ class Graph:
             values = node.writes[slot] = [None if name == EMPTY else self._write(body, name, node) for name in names]
             if passes and (info.grad_outputs is None or slot in info.grad_outputs):
                 node.results += [value for value in values if value and value.is_float]
-        for output, target in info.binding.writes_back.items() if info.binding else ():
-            for new, old in zip(op.outputs.get(output, []), op.inputs.get(target, []), strict=False):
-                self._add_op(body, op, Operator(op.block, "assign", {"X": [new]}, {"Out": [old]}, {}))
+        for new, old in written_back(op, info):
+            self._add_op(body, op, Operator(op.block, "assign", {"X": [new]}, {"Out": [old]}, {}))
 
     def _add_flow(self, outer: Body, op: Operator, flow: Flow) -> FlowNode:
         initial = {

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from framework.ir import Operator
 from framework.ops.flow import flow_of
-from framework.ops.info import INPUT_OPS, MARKER_OPS, describe, inputs_of
+from framework.ops.info import INPUT_OPS, MARKER_OPS, describe, inputs_of, written_back
 
 
 def reads_and_writes(op: Operator) -> tuple[list[str], list[str]]:
@@ -19,8 +19,7 @@ def reads_and_writes(op: Operator) -> tuple[list[str], list[str]]:
         return flow.reads, [*flow.final]
     info = describe(op)
     reads = [name for names in inputs_of(op, info).values() for name in names]
-    in_place = info.binding.writes_back.values() if info.binding else ()
-    return reads, op.output_names + [name for slot in in_place for name in op.inputs.get(slot, [])]
+    return reads, op.output_names + [target for _, target in written_back(op, info)]
 
 
 def needed_ops(ops: list[Operator], names: Iterable[str]) -> list[Operator]:

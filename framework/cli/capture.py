@@ -10,7 +10,7 @@ import os
 import sys
 
 from framework import formats
-from framework.cli.inputs import ProgressLine
+from framework.cli.inputs import ProgressLine, add_gate_arguments
 from framework.diagnostics import diagnose
 from framework.diagnostics.rule import find_rule
 from framework.diagnostics.sarif import to_sarif
@@ -22,9 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", required=True, help="where to save the step, such as step.stopgrad")
     add("--step", metavar="N", type=_counting_number, default=1, help="stop at the Nth backward call; default: 1")
-    add("--strict", action="store_true", help="exit 1 on a warning too")
-    add("--format", choices=["text", "json", "sarif"], default="text")
-    add("--ignore", metavar="CODE[:NAME]", action="append", default=[], help="accept a known finding")
+    add_gate_arguments(parser)
     add("script", metavar="SCRIPT.py", help="it is run, as python would run it")
     add("arguments", metavar="ARGS", nargs=argparse.REMAINDER, help="everything after the script is passed to it")
 

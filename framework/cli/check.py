@@ -23,10 +23,8 @@ from framework.ir import InvalidArgumentError, Program
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
+    inputs.add_gate_arguments(parser)
     add = parser.add_argument
-    add("--strict", action="store_true", help="exit 1 on a warning too")
-    add("--format", choices=["text", "json", "sarif"], default="text")
-    add("--ignore", metavar="CODE[:NAME]", action="append", default=[], help="accept a known finding")
     add("--why", metavar="VAR", action="append", default=[], help="show its path to the loss, or what cuts it")
     add("--terms", action="store_true", help="list the loss's terms and the parameters that each reaches")
     add("--finite-difference", metavar="PARAM", action="append", default=[], help="check its gradient numerically")

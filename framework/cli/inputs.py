@@ -1,4 +1,4 @@
-"""The options that `check`, `run` and `draw` share: which program, with which values and flags."""
+"""The options that commands share: which program, with which values and flags, and what counts as failing."""
 
 from __future__ import annotations
 
@@ -33,6 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", default="cpu", help="cpu (default), cuda or cuda:N")
     add("--vanishing", metavar="NORM", type=_positive, default=defaults.vanishing, help="default: %(default)g")
     add("--exploding", metavar="NORM", type=_positive, default=defaults.exploding, help="default: %(default)g")
+
+
+def add_gate_arguments(parser: argparse.ArgumentParser) -> None:
+    """How `check` and `capture` print their findings, and which of them fail."""
+    add = parser.add_argument
+    add("--strict", action="store_true", help="exit 1 on a warning too")
+    add("--format", choices=["text", "json", "sarif"], default="text")
+    add("--ignore", metavar="CODE[:NAME]", action="append", default=[], help="accept a known finding")
 
 
 @dataclass(frozen=True)

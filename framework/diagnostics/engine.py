@@ -11,7 +11,7 @@ from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic, Thresholds
 from framework.diagnostics.loss import choose_loss
-from framework.diagnostics.numbers import LiveNumbers, Progress
+from framework.diagnostics.numbers import LiveNumbers
 from framework.diagnostics.report import ParameterState, Report
 from framework.diagnostics.rule import rules
 from framework.diagnostics.step import TrainingStep, obstacles
@@ -28,6 +28,7 @@ from framework.ir.allocation import many_objects
 from framework.ops.call import bind, require_declared
 from framework.ops.info import describe
 from framework.runtime.places import Place, device_of
+from framework.runtime.runner import Progress
 
 
 def diagnose(

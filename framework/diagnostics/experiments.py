@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from framework.diagnostics.analysis import Analysis
-from framework.diagnostics.numbers import Progress
 from framework.diagnostics.step import TrainingStep
 from framework.ir import GradOpMakerNotRegistered, InvalidArgumentError
 from framework.ops.lazy import torch
 from framework.runtime.places import Place
 from framework.runtime.random_values import generator_for
+from framework.runtime.runner import Progress
 
 STEP = 1e-6
 TOLERANCE = 1e-4

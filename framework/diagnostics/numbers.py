@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from framework.backward.graph import Value
 from framework.ops.lazy import Tensor, torch
+from framework.runtime.runner import Progress
 
 if TYPE_CHECKING:
     from framework.diagnostics.step import TrainingStep
     from framework.runtime.runner import Values
     from framework.runtime.steps import Step
 
-Progress = Callable[[int, int], None]  # (ops done, ops in all); raise from it to cancel the run
 SAMPLE = 8
 
 

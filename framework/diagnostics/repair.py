@@ -32,8 +32,6 @@ def try_stopping(analysis: Analysis, values: list[Value], cleared: Cleared) -> F
 
 def try_clearing(analysis: Analysis, flags: list[Value], cleared: Cleared) -> tuple[Fix | None, str]:
     """Clear as few of `flags`, given in path order, as clears them all. Returns the fix, or why there is none."""
-    if not _may_try(analysis):
-        return None, ""
     origins: list[Value] = []
     unstop: dict[Variable, None] = {}
     for value in flags:

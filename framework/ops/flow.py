@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from framework.ir import Block, InvalidArgumentError, Operator, limits
-from framework.ops.info import MARKER_OPS, describe, inputs_of
+from framework.ops.info import MARKER_OPS, describe, inputs_of, written_back
 
 LOOPS = frozenset({"while", "pd_op.while"})
 CONDITIONALS = frozenset({"conditional_block", "conditional_block_infer", "pd_op.if"})
@@ -86,8 +86,7 @@ def _outer_names(block: Block, outputs: set[str], depth: int) -> tuple[list[str]
         else:
             names = [name for slot in inputs_of(op, info).values() for name in slot]
             results = [] if op.type in MARKER_OPS else op.output_names
-            for slot in info.binding.writes_back.values() if info.binding else ():
-                results += op.inputs.get(slot, [])
+            results += [target for _, target in written_back(op, info)]
         reads.update({name: None for name in names if name not in written and parent.has_var(name)})
         written.update(dict.fromkeys(results))
     return [*reads], [name for name in written if parent.has_var(name) and (name not in block.vars or name in outputs)]

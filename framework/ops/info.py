@@ -74,6 +74,16 @@ def inputs_of(op: Operator, info: OpInfo) -> Slots:
     return {**op.inputs, **{slot: names for slot, names in implied.items() if binding.ours(slot) not in present}}
 
 
+def written_back(op: Operator, info: OpInfo) -> list[tuple[str, str]]:
+    """(result, input) for each input that an in-place op overwrites with a result of another name."""
+    slots = info.binding.writes_back.items() if info.binding else ()
+    return [
+        pair
+        for output, target in slots
+        for pair in zip(op.outputs.get(output, []), op.inputs.get(target, []), strict=False)
+    ]
+
+
 @lru_cache(maxsize=4096)
 def _describe(op_type: str, dialect: str) -> OpInfo:
     binding = find_binding(op_type, dialect)

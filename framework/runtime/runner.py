@@ -18,6 +18,7 @@ from framework.runtime.steps import Step, as_attribute, prepare
 Values = dict[str, Any]
 # Called after each op, before anything is freed, with the values that it read. It may raise to end the run.
 Observer = Callable[[Step, Values, Values], None]
+Progress = Callable[[int, int], None]  # (done, in all); raise from it to cancel the run
 
 _KERNEL_ERRORS = (RuntimeError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError, AssertionError)
 

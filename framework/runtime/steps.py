@@ -10,7 +10,7 @@ from typing import Any
 from framework.ir import EMPTY, Operator, UnimplementedError
 from framework.ops.call import Call, bind
 from framework.ops.flow import CONDITIONALS, LOOPS, Flow, flow_of
-from framework.ops.info import INPUT_OPS, MARKER_OPS, describe
+from framework.ops.info import INPUT_OPS, MARKER_OPS, OpInfo, describe, written_back
 
 
 @dataclass(slots=True)
@@ -68,10 +68,8 @@ def prepare(ops: list[Operator]) -> list[Step]:
     for op in ops:
         if op.type in INPUT_OPS or op.type in MARKER_OPS:
             continue
-        step = Step(op, flow_of(op) or _call(op, constants))
-        if isinstance(step.work, Call) and (binding := describe(op).binding):
-            for output, target in binding.writes_back.items():
-                step.copies += zip(op.outputs.get(output, []), op.inputs.get(target, []), strict=False)
+        info = describe(op)
+        step = Step(op, flow_of(op) or _call(op, info, constants), written_back(op, info))
         for name in step.writes:
             constants.pop(name, None)
         _note_constant(step, constants)
@@ -88,15 +86,14 @@ def schedule_frees(steps: list[Step], keep: Collection[str]) -> None:
             slots = zip(step.work.definition.inputs, step.work.inputs, strict=True)
             contents = [name for slot, names in slots if slot.name not in shape_only for name in names]
             contents += [name for names in step.work.tensor_attrs.values() for name in names]
-        for name in {*reads, *step.writes} - used:
-            step.frees.append(name)
+        step.frees = [*{*reads, *step.writes} - used]
         step.hollows = [*({*contents, *step.writes} & used) - contents_used]
         used.update(reads)
         contents_used.update(contents)
 
 
-def _call(op: Operator, constants: dict[str, Any]) -> Call:
-    call = bind(op, describe(op))
+def _call(op: Operator, info: OpInfo, constants: dict[str, Any]) -> Call:
+    call = bind(op, info)
     for attr, names in [*call.tensor_attrs.items()]:
         if all(name in constants for name in names):
             numbers = [number for name in names for number in constants[name]]

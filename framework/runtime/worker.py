@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from framework.ir import EnforceNotMet, ResourceExhaustedError, limits
+from framework.runtime.runner import Progress
 
 T = TypeVar("T")
-Progress = Callable[[int, int], None]
 
 _slots = threading.BoundedSemaphore(2)  # children at a time; further callers wait their turn
 _POLL = 0.2
