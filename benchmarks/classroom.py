@@ -23,8 +23,8 @@ from benchmarks.paddle_peer import resident_bytes
 from framework.diagnostics import Report, diagnose
 from framework.diagnostics.flags import set_flags
 from framework.diagnostics.report import changes
+from framework.teaching.derivations import number_text
 from framework.teaching.lessons import Lesson, lessons
-from framework.teaching.stepper import number_text
 from tests.browser.serving import serve
 
 VISITORS = 30

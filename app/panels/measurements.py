@@ -13,7 +13,7 @@ from framework.diagnostics.depth import gradient_flow
 from framework.diagnostics.experiments import GradientCheck
 from framework.diagnostics.terms import loss_terms
 from framework.ir import InvalidArgumentError
-from framework.teaching.stepper import number_text
+from framework.teaching.derivations import number_text
 from panels import charts, markup, session, values
 from panels.markup import tag
 from panels.workbench import Workbench

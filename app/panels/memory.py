@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from framework.diagnostics import words
-from framework.teaching.memory import Kept, backward_memory
+from framework.teaching.kept_tensors import Kept, backward_memory
 from panels import markup, values
 from panels.markup import tag
 from panels.workbench import Workbench

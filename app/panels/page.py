@@ -16,9 +16,9 @@ from panels import (
     memory,
     progress,
     session,
-    stepper,
     training,
     variables,
+    walkthrough,
 )
 from panels.graph import show_graph
 from panels.workbench import Workbench
@@ -28,7 +28,7 @@ PANELS = {
     "Findings": findings.show,
     "Variables": variables.show,
     "Numbers": measurements.show,
-    "Step": stepper.show,
+    "Step": walkthrough.show,
     "Train": training.show,
     "Memory": memory.show,
     "Edit": editor.show,
@@ -79,8 +79,8 @@ def _graph(bench: Workbench) -> None:
         focus=view.finding if view.panel == "Findings" else None,
         focus_nonce=view.flights,
         path=variables.lit_path(bench) if view.panel == "Variables" else (),
-        current=stepper.current_op(bench) if stepping else None,
-        hidden_gradients=stepping and not stepper.is_finished(bench),
+        current=walkthrough.current_op(bench) if stepping else None,
+        hidden_gradients=stepping and not walkthrough.is_finished(bench),
     )
 
 

@@ -6,7 +6,7 @@ import math
 
 import streamlit as st
 
-from framework.teaching.stepper import number_text
+from framework.teaching.derivations import number_text
 from panels import markup
 from panels.workbench import Workbench
 

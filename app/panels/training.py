@@ -9,7 +9,7 @@ import streamlit as st
 from framework.diagnostics import isolated
 from framework.ir import EnforceNotMet
 from framework.runtime.runner import Progress
-from framework.teaching.stepper import number_text
+from framework.teaching.derivations import number_text
 from panels import charts, markup, session, values
 from panels.state import Toggles
 from panels.workbench import Workbench

@@ -10,7 +10,7 @@ from framework.diagnostics.paths import Hop, Why, explain_variable
 from framework.diagnostics.repair import code_for
 from framework.diagnostics.text import printable
 from framework.ir import NotFoundError
-from framework.teaching.stepper import number_text, tensor_text
+from framework.teaching.derivations import number_text, tensor_text
 from panels import markup, session
 from panels.markup import Html, tag
 from panels.workbench import Workbench

@@ -51,17 +51,17 @@ def gradients(
 
 
 def _append(
-    graph: Graph, targets: list[Variable], sources: list[Value] | None, no_grad: Names | None, seeds: dict[Value, str]
+    graph: Graph, targets: list[Variable], wanted: list[Value] | None, no_grad: Names | None, seeds: dict[Value, str]
 ) -> dict[Value, Variable]:
     program = graph.program
     stopped = stopped_variables(program) | {_stopped(program, _name(each)) for each in no_grad or ()}
-    reach = Reach(graph, [graph.value(target.name) for target in targets], stopped, sources)
+    reach = Reach(graph, [graph.value(target.name) for target in targets], stopped, wanted)
     if reach.missing:
         raise GradOpMakerNotRegistered.of(reach.missing[0].op)
     plan = BackwardPlan(reach, seeds)
     plan.commit()
     block = program.global_block()
-    return {value: block.var(plan.gradients[value]) for value in reach.sources if value in plan.gradients}
+    return {value: block.var(plan.gradients[value]) for value in reach.wanted if value in plan.gradients}
 
 
 def _program_of(variables: list[Variable]) -> Program:

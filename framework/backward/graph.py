@@ -55,9 +55,9 @@ class Node:
     reads: ValueSlots = field(default_factory=dict)
     writes: ValueSlots = field(default_factory=dict)
     data: list[Value] = field(default_factory=list)  # the inputs whose contents matter
-    sources: list[Value] = field(default_factory=list)  # those of them that a gradient can reach
+    grad_inputs: list[Value] = field(default_factory=list)  # those of them that a gradient can reach
     outputs: list[Value] = field(default_factory=list)
-    results: list[Value] = field(default_factory=list)  # the outputs whose gradient the op takes
+    grad_outputs: list[Value] = field(default_factory=list)  # the outputs whose gradient the op takes
     implied: Operator | None = None  # the op that this node stands for, when `op` only implies it
 
     @property
@@ -150,11 +150,11 @@ class Graph:
                 if slot not in info.shape_inputs:
                     node.data.append(value)
                     if differentiable and value.is_float:
-                        node.sources.append(value)
+                        node.grad_inputs.append(value)
         for slot, names in meant.outputs.items():
             values = node.writes[slot] = [None if name == EMPTY else self._write(body, name, node) for name in names]
             if passes and (info.grad_outputs is None or slot in info.grad_outputs):
-                node.results += [value for value in values if value and value.is_float]
+                node.grad_outputs += [value for value in values if value and value.is_float]
         for new, old in written_back(op, info):
             self._add_op(body, op, Operator(op.block, "assign", {"X": [new]}, {"Out": [old]}, {}))
 
@@ -171,7 +171,7 @@ class Graph:
             for state, merge in merges.items():
                 _join(merge, initial[state])
                 body.entry[state] = self._write(body, state, merge)
-                merge.results += [value for value in merge.outputs if value.is_float]
+                merge.grad_outputs += [value for value in merge.outputs if value.is_float]
             self._add_block(body)
             body.results = {state: self._read(body, name) for state, name in results.items()}
             for state in body.results.keys() & merges.keys() if flow.loop else ():
@@ -185,7 +185,7 @@ class Graph:
                 _join(merge, value)
             _join(merge, (bodies[0].entry if flow.loop else initial)[flow.condition], differentiable=False)
             final[name] = self._write(outer, name, merge)
-            merge.results += [value for value in merge.outputs if value.is_float]
+            merge.grad_outputs += [value for value in merge.outputs if value.is_float]
         return FlowNode(op, flow, initial, bodies, final)
 
     def _node(self, op: Operator, info: OpInfo) -> Node:
@@ -217,4 +217,4 @@ def _join(merge: Node, value: Value, differentiable: bool = True) -> None:
     merge.data.append(value)
     value.consumers.append(merge)
     if differentiable and value.is_float:
-        merge.sources.append(value)
+        merge.grad_inputs.append(value)

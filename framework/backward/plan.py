@@ -34,12 +34,12 @@ class BackwardPlan:
         self._kept: dict[Value, str] = {}
         self._block, self._ops = self.program.global_block(), self.ops
         # The gradients that the caller asked for get the plain names.
-        self._reserved = {v: self._fresh(grad_var_name(v.name)) for v in reach.sources if v in self._active}
+        self._reserved = {v: self._fresh(grad_var_name(v.name)) for v in reach.wanted if v in self._active}
         for target in reach.targets:
             if target in self._active:
                 self._seed(target, (seeds or {}).get(target))
         self._reverse(reach.graph.top)
-        for source in reach.sources:
+        for source in reach.wanted:
             self._gradient(source)
 
     def commit(self) -> None:
@@ -57,10 +57,12 @@ class BackwardPlan:
         for step in reversed(body.steps):
             if isinstance(step, FlowNode):
                 self._differentiate_flow(step)
-            elif any(value in self._partials for value in step.results) and not self._active.isdisjoint(step.sources):
+            elif any(value in self._partials for value in step.grad_outputs) and not self._active.isdisjoint(
+                step.grad_inputs
+            ):
                 self._differentiate(step)
             else:
-                for value in step.results if isinstance(step, Node) else ():
+                for value in step.grad_outputs if isinstance(step, Node) else ():
                     self._gradient(value)
 
     def _differentiate(self, node: Node) -> None:

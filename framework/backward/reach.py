@@ -53,20 +53,20 @@ def _once(inputs: Callable[[Node], list[Value]]) -> Callable[[Value], Iterable[V
 
 
 class Reach:
-    """The backward pass from `targets` to `sources`, which default to every feed and parameter."""
+    """The backward pass from `targets` to `wanted`, which default to every feed and parameter."""
 
     def __init__(
-        self, graph: Graph, targets: list[Value], stopped: Set[Variable], sources: Iterable[Value] | None = None
+        self, graph: Graph, targets: list[Value], stopped: Set[Variable], wanted: Iterable[Value] | None = None
     ) -> None:
         self.graph, self.targets, self.stopped = graph, targets, stopped
-        self.sources = [value for value in (graph.leaves.values() if sources is None else sources) if value.is_float]
+        self.wanted = [value for value in (graph.leaves.values() if wanted is None else wanted) if value.is_float]
 
     def upstream(self, through: Collection[GradState]) -> set[Value]:
         """The values at which the targets' gradient arrives."""
 
         def step(value: Value) -> Iterable[Value]:
             node = value.producer
-            return node.sources if node and node.info.gradient in through and value in node.results else ()
+            return node.grad_inputs if node and node.info.gradient in through and value in node.grad_outputs else ()
 
         return walk([value for value in self.targets if value.is_float], step, self.stopped)
 
@@ -75,8 +75,8 @@ class Reach:
 
         def step(value: Value) -> Iterable[Value]:
             for node in value.consumers:
-                if node.info.gradient in through and value in node.sources:
-                    yield from node.results
+                if node.info.gradient in through and value in node.grad_inputs:
+                    yield from node.grad_outputs
 
         return walk(starts, step, self.stopped)
 
@@ -91,7 +91,7 @@ class Reach:
 
     @cached_property
     def needed(self) -> set[Value]:
-        return self.downstream(self.sources, INTENDED)
+        return self.downstream(self.wanted, INTENDED)
 
     @cached_property
     def active(self) -> set[Value]:
@@ -115,6 +115,6 @@ class Reach:
             if (
                 not asked.isdisjoint(node.outputs)
                 if node.info.always_raises
-                else not arrived.isdisjoint(node.results) and not self.needed.isdisjoint(node.inputs)
+                else not arrived.isdisjoint(node.grad_outputs) and not self.needed.isdisjoint(node.inputs)
             )
         ]

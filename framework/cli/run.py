@@ -16,7 +16,7 @@ from framework.diagnostics.numbers import LiveNumbers
 from framework.diagnostics.step import forward_ops, without_value
 from framework.diagnostics.text import printable
 from framework.ir import NotFoundError, UnimplementedError, grad_var_name
-from framework.runtime.steps import require_kernels
+from framework.runtime.instructions import require_kernels
 from framework.runtime.tensors import to_numpy
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Loser:
+class CutOff:
     """The parameters that one cause leaves without a useful gradient."""
 
     cuts: list[Cut] = field(default_factory=list)
@@ -96,21 +96,21 @@ class Analysis:
         return self.reach.intended.isdisjoint(self.learners)
 
     @cached_property
-    def losers(self) -> list[Loser]:
-        by_cause: dict[Hashable, Loser] = defaultdict(Loser)
+    def cut_off(self) -> list[CutOff]:
+        by_cause: dict[Hashable, CutOff] = defaultdict(CutOff)
         for value in self.learners:
             if value not in self.nonzero and value in self.ancestors and (cut := self.routes.first_cut(value)):
-                loser = by_cause[cut.cause]
-                loser.parameters.append(value)
-                if cut not in loser.cuts:
-                    loser.cuts.append(cut)
-        return sorted(by_cause.values(), key=lambda loser: loser.cut.order)
+                group = by_cause[cut.cause]
+                group.parameters.append(value)
+                if cut not in group.cuts:
+                    group.cuts.append(cut)
+        return sorted(by_cause.values(), key=lambda group: group.cut.order)
 
     @cached_property
     def loss_is_constant(self) -> bool:
         """A captured loss that depends on no trainable parameter is one fault, and not many unused parameters."""
         return self.program.dialect == "torch" and bool(self.learners) and self.ancestors.isdisjoint(self.learners)
 
-    def losers_to(self, kind: CutKind) -> list[Loser]:
+    def cut_off_by(self, kind: CutKind) -> list[CutOff]:
         """One cut gets one code: when nothing at all learns, that is the finding."""
-        return [] if self.nothing_learns else [loser for loser in self.losers if loser.cut.kind is kind]
+        return [] if self.nothing_learns else [group for group in self.cut_off if group.cut.kind is kind]

@@ -61,7 +61,7 @@ class Cut:
 
 def op_cut(source: Value, node: Node, output: Value) -> Cut | None:
     """What the op itself does to the gradient on its way from `output` to `source`."""
-    if source not in node.sources or output not in node.results:
+    if source not in node.grad_inputs or output not in node.grad_outputs:
         return Cut(CutKind.NON_DIFFERENTIABLE, output)
     return Cut(CutKind.ZERO, output) if node.info.gradient is GradState.ZERO else None
 

@@ -53,8 +53,10 @@ def descents(analysis: Analysis) -> dict[Value, Descent]:
         return {}
     found = {loss.value: Descent(loss.value, numbers.gradient_of[loss.value].norm, 0, None, None)}
     for node in reversed(analysis.graph.nodes):
-        parent = max((found[value] for value in node.results if value in found), key=lambda d: d.norm, default=None)
-        for value in node.sources if parent else ():
+        parent = max(
+            (found[value] for value in node.grad_outputs if value in found), key=lambda d: d.norm, default=None
+        )
+        for value in node.grad_inputs if parent else ():
             stats, rival = numbers.gradient_of.get(value), found.get(value)
             if parent is None or stats is None or not math.isfinite(stats.norm):
                 continue

@@ -22,9 +22,9 @@ def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Varia
 
     def heirs(value: Value) -> Iterable[Value]:
         for node in value.consumers:
-            inputs = node.sources if node.info is MERGE else node.inputs
-            if value in node.sources and all(each.var in stopped or each.var in cleared for each in inputs):
-                yield from (result for result in node.results if result.var in stopped)
+            inputs = node.grad_inputs if node.info is MERGE else node.inputs
+            if value in node.grad_inputs and all(each.var in stopped or each.var in cleared for each in inputs):
+                yield from (result for result in node.grad_outputs if result.var in stopped)
 
     found = walk([value for value in starts if value.var in stopped], heirs)
     return [*cleared | dict.fromkeys(value.var for value in sorted(found, key=lambda value: (value.order, value.name)))]

@@ -18,7 +18,7 @@ from framework.diagnostics.loss import choose_loss
 from framework.diagnostics.numbers import Numbers
 from framework.diagnostics.report import Report
 from framework.ir import Program, ResourceExhaustedError, Variable
-from framework.runtime.memory import TooLargeHere, only_small_runs
+from framework.runtime.guard import TooLargeHere, only_small_runs
 from framework.runtime.places import Place
 from framework.runtime.runner import Progress
 from framework.runtime.worker import run_isolated

@@ -67,7 +67,7 @@ def _outputs(graph: Graph) -> Iterator[Value]:
         value
         for node in reversed(graph.nodes)
         if node.op.role == "forward"
-        for value in node.results or node.outputs
+        for value in node.grad_outputs or node.outputs
         if value.is_float and value.var.kind == "tensor" and graph.top.current.get(value.name) is value
     )
 

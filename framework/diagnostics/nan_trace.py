@@ -8,12 +8,12 @@ from typing import Any
 
 from framework.ir import Operator
 from framework.ops.lazy import Tensor, torch
+from framework.runtime.instructions import Instruction
 from framework.runtime.runner import Values
-from framework.runtime.steps import Step
 
 
 @dataclass(frozen=True)
-class Origin:
+class NonFinite:
     op: Operator
     var: str
     what: str  # "NaN" or "Inf"
@@ -31,24 +31,24 @@ class Tracer:
     """
 
     def __init__(self) -> None:
-        self.origins: dict[str, Origin] = {}
+        self.origins: dict[str, NonFinite] = {}
 
-    def __call__(self, step: Step, read: Values, values: Values) -> None:
+    def __call__(self, instruction: Instruction, read: Values, values: Values) -> None:
         bad = {name: tensor for name, value in read.items() if (tensor := _first_bad(value)) is not None}
         known = {name: self.origins[name] for name in bad if name in self.origins}
         # A NaN explains what follows better than an overflow does.
         causes = sorted((o for name, o in known.items() if not o.deliberate), key=lambda origin: origin.what != "NaN")
-        for name in step.writes:
+        for name in instruction.writes:
             tensor = _first_bad(values.get(name))
             if tensor is None:
                 self.origins.pop(name, None)
             elif causes:
                 self.origins[name] = causes[0]
-            elif step.op.blocks:  # a control-flow op only hands on what an op in its block made
+            elif instruction.op.blocks:  # a control-flow op only hands on what an op in its block made
                 inner = (o for o in reversed(self.origins.values()) if o.op.block.idx and not o.deliberate)
-                self.origins[name] = next(inner, None) or _origin(step, name, tensor, read, bool(bad))
+                self.origins[name] = next(inner, None) or _origin(instruction, name, tensor, read, bool(bad))
             else:
-                self.origins[name] = _origin(step, name, tensor, read, bool(bad))
+                self.origins[name] = _origin(instruction, name, tensor, read, bool(bad))
 
 
 def _first_bad(value: Any) -> Tensor | None:
@@ -63,7 +63,7 @@ def _first_bad(value: Any) -> Tensor | None:
     return None
 
 
-def _origin(step: Step, name: str, tensor: Tensor, read: Values, given_infinity: bool) -> Origin:
+def _origin(instruction: Instruction, name: str, tensor: Tensor, read: Values, given_infinity: bool) -> NonFinite:
     nan = tensor.isnan()
     bad = nan if nan.any() else tensor.isinf()
     position = [int(index) for index in torch.unravel_index(bad.reshape(-1).int().argmax(), bad.shape)]
@@ -72,10 +72,10 @@ def _origin(step: Step, name: str, tensor: Tensor, read: Values, given_infinity:
         for input_name, value in read.items()
         if torch.is_tensor(value) and not value.is_meta and value.numel() and not value.is_complex()
     )
-    asked_for = given_infinity or not read or _has_infinity(step.op.attrs)
+    asked_for = given_infinity or not read or _has_infinity(instruction.op.attrs)
     what = "NaN" if nan.any() else "Inf"
     brought = tuple(each for each, value in read.items() if (t := _first_bad(value)) is not None and t.isnan().any())
-    return Origin(step.op, name, what, position, int(bad.sum()), inputs, asked_for and what == "Inf", brought)
+    return NonFinite(instruction.op, name, what, position, int(bad.sum()), inputs, asked_for and what == "Inf", brought)
 
 
 def _describe(name: str, value: Tensor, output: Tensor, position: list[int]) -> str:

@@ -14,8 +14,8 @@ from framework.runtime.runner import Progress
 
 if TYPE_CHECKING:
     from framework.diagnostics.step import TrainingStep
+    from framework.runtime.instructions import Instruction
     from framework.runtime.runner import Values
-    from framework.runtime.steps import Step
 
 SAMPLE = 8
 
@@ -35,7 +35,7 @@ class Stats:
         return math.isfinite(self.low) and math.isfinite(self.high)
 
 
-class Recorder:
+class Summarizer:
     """Reduces each tensor on its device as soon as it is written. Nothing comes to the host until the run ends."""
 
     def __init__(self, total: int = 0, progress: Progress | None = None) -> None:
@@ -43,7 +43,7 @@ class Recorder:
         self._rows: list[Tensor] = []
         self._labels: list[tuple[str, tuple[int, ...], bool]] = []
 
-    def __call__(self, step: Step, read: Values, values: Values) -> None:
+    def __call__(self, step: Instruction, read: Values, values: Values) -> None:
         nested = step.op.block.idx > 0
         for name in step.writes:
             self.record(name, values.get(name), nested)
@@ -102,7 +102,7 @@ class LiveNumbers(Numbers):
 
     def __init__(self, step: TrainingStep, progress: Progress | None = None) -> None:
         self.step, self._progress = step, progress
-        recorder = Recorder(len(step.run.steps), progress)
+        recorder = Summarizer(len(step.run.instructions), progress)
         self.tensors = step(observer=recorder)
         for name, value in step.run.inputs.items():
             recorder.record(name, value)
@@ -112,7 +112,7 @@ class LiveNumbers(Numbers):
         self.not_finite = [value for value in step.parameters if value in gradients and not gradients[value].finite]
         self.finite = not self.not_finite and (self.loss is None or math.isfinite(self.loss))
 
-    def heartbeat(self, step: Step, read: Values, values: Values) -> None:
+    def heartbeat(self, step: Instruction, read: Values, values: Values) -> None:
         """An observer for follow-up runs, which keeps them open to cancelling."""
         if self._progress:
-            self._progress(len(self.step.run.steps), len(self.step.run.steps))
+            self._progress(len(self.step.run.instructions), len(self.step.run.instructions))

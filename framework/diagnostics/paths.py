@@ -79,8 +79,8 @@ def explain_variable(analysis: Analysis, name: str) -> Why:
         hops = [
             _hop(result, f"{words.short_type(node.op)} has no grad maker")
             for node in reach.missing[::-1]
-            if not ahead.isdisjoint(node.sources)
-            for result in node.results[:1]
+            if not ahead.isdisjoint(node.grad_inputs)
+            for result in node.grad_outputs[:1]
         ]
         return Why(
             name, False, f"'{name}' gets no gradient: every path to {loss} needs a missing grad maker.", path, hops

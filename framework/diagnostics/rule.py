@@ -11,7 +11,7 @@ from textwrap import dedent
 from typing import Any
 
 from framework.diagnostics import words
-from framework.diagnostics.analysis import Analysis, Loser
+from framework.diagnostics.analysis import Analysis, CutOff
 from framework.diagnostics.cuts import frontier
 from framework.diagnostics.diagnostic import Diagnostic, OpRef, Severity
 from framework.diagnostics.repair import reopen
@@ -58,18 +58,18 @@ def find_rule(code: str) -> Rule:
     return rules()[code][0]
 
 
-def cut_findings(rule: Rule, analysis: Analysis, losers: list[Loser], one: str, several: str) -> Iterator[Diagnostic]:
+def cut_findings(rule: Rule, analysis: Analysis, cut_off: list[CutOff], one: str, several: str) -> Iterator[Diagnostic]:
     """A finding for each cause that costs parameters. `one` and `several` finish the sentence that names them."""
-    for number, loser in enumerate(losers):
-        cut, names = loser.cut, loser.names
-        fix, advice = reopen(analysis, analysis.routes, loser.cuts, _all_reached(loser))
+    for number, group in enumerate(cut_off):
+        cut, names = group.cut, group.names
+        fix, advice = reopen(analysis, analysis.routes, group.cuts, _all_reached(group))
         detail = f"{cut}, and every path from {words.listing(names)} to the loss runs through it"
         path = []
         if number < 50:  # each of these costs a pass over the graph
-            start = next(value for value in loser.parameters if analysis.routes.first_cut(value) == cut)
+            start = next(value for value in group.parameters if analysis.routes.first_cut(value) == cut)
             path = [value.name for value in analysis.routes.path(start)]
             blockers = frontier(
-                loser.parameters, analysis.ancestors, analysis.stopped, start in analysis.reach.intended
+                group.parameters, analysis.ancestors, analysis.stopped, start in analysis.reach.intended
             )
             if others := [*dict.fromkeys(each.value.name for each in blockers if each.cause != cut.cause)]:
                 detail += f" or through another cut, at {words.listing(others)}"
@@ -78,15 +78,15 @@ def cut_findings(rule: Rule, analysis: Analysis, losers: list[Loser], one: str, 
             cut.op,
             detail=detail,
             help=advice,
-            vars=[each.value.name for each in sorted(loser.cuts, key=lambda each: each.order)],
+            vars=[each.value.name for each in sorted(group.cuts, key=lambda each: each.order)],
             parameters=names,
             fix=fix,
             path=path,
         )
 
 
-def _all_reached(loser: Loser) -> Callable[[Analysis], bool]:
-    return lambda trial: trial.reach.intended.issuperset(loser.parameters)
+def _all_reached(group: CutOff) -> Callable[[Analysis], bool]:
+    return lambda trial: trial.reach.intended.issuperset(group.parameters)
 
 
 def failure_findings(rule: Rule, analysis: Analysis, kind: type[EnforceNotMet]) -> Iterator[Diagnostic]:

@@ -7,16 +7,16 @@ from typing import Any
 
 from framework.backward.graph import Graph, Value
 from framework.backward.plan import BackwardPlan
-from framework.backward.prune import needed_ops, reads_and_writes
 from framework.backward.reach import Reach
 from framework.diagnostics.analysis import Analysis
 from framework.ir import Operator, Program, Variable, fresh_name
 from framework.ir.allocation import many_objects
 from framework.ops.flow import CONDITIONALS, LOOPS
 from framework.runtime.executor import Run
+from framework.runtime.instructions import without_kernel
 from framework.runtime.places import Place, device_of
+from framework.runtime.prune import needed_ops, reads_and_writes
 from framework.runtime.runner import Observer, Values
-from framework.runtime.steps import without_kernel
 
 
 def forward_ops(analysis: Analysis, feed: Mapping[str, Any]) -> list[Operator]:

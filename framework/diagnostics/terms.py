@@ -30,7 +30,7 @@ def summands(value: Value, varying: Set[Value]) -> list[Value]:
     if node is None or node.info is MERGE:
         return []
     if node.info.kind in ADDING or node.info.kind in _SCALING:
-        return node.sources
+        return node.grad_inputs
     if node.info.kind in _PRODUCTS:  # Paddle 3 scales by multiplying with a constant
         factors = [each for each in node.data if each in varying]
         if len(factors) == 1 and (node.info.kind == "elementwise_mul" or factors[0] is node.data[0]):

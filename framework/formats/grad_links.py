@@ -33,8 +33,8 @@ def link_grad_ops(program: Program) -> None:
         if op.forward:
             taken.add(op.forward)
             for slot, names in op.outputs.items():
-                sources = op.forward.input_names if op.type in _OWN_GRAD_OP else op.forward.inputs.get(_base(slot), [])
-                gradient_of.update(zip(names, sources, strict=False))
+                inputs = op.forward.input_names if op.type in _OWN_GRAD_OP else op.forward.inputs.get(_base(slot), [])
+                gradient_of.update(zip(names, inputs, strict=False))
         elif op.type == "pd_op.full_like":  # the seed
             gradient_of.update(zip(op.output_names, op.input_names, strict=False))
         elif source := next((gradient_of[name] for name in op.input_names if name in gradient_of), None):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from framework.backward.prune import reads_and_writes
 from framework.ir import Operator, Program, Stop, Variable
 from framework.ir.dtypes import carries_gradient
 from framework.ops import catalog
 from framework.ops.info import DETACH_OPS
+from framework.runtime.prune import reads_and_writes
 
 FEED_OPS = ("feed", "read", "pd_op.data", "pd_op.feed")
 _QUANTISATION_STATE = {"scale", "scales", "inscale", "inscales", "zeropoint", "inaccum", "instate", "iter"}
@@ -84,8 +84,8 @@ def _holds_statistics(op: Operator, slot: str, program: Program) -> bool:
 
 def _assume_flags(program: Program, stored: Stored, parameters: list[Variable]) -> None:
     """Paddle's defaults: feeds and detached values are stopped, and weights are trainable."""
-    sources = (*FEED_OPS, *DETACH_OPS)
-    computed = {name for op in program.all_ops() if op.type not in sources for name in op.output_names}
+    stopping = (*FEED_OPS, *DETACH_OPS)
+    computed = {name for op in program.all_ops() if op.type not in stopping for name in op.output_names}
     computed.update(name for block in program.blocks for name in block.args)
     for var in program.list_vars():
         if var.kind == "tensor" and not var.persistable and var.name not in computed:

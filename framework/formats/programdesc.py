@@ -46,7 +46,7 @@ def read_programdesc(content: bytes, file_name: str) -> tuple[Program, Stored]:
     program, stored = Program(), Stored(deliberate=desc.flags_are_deliberate)
     program.origin = Origin(FORMAT, file_name, content)
     program.blocks = [Block(program, idx, block.parent_idx if idx else -1) for idx, block in enumerate(desc.blocks)]
-    reader = _Reader(stored)
+    reader = _BlockReader(stored)
     for block, block_desc in zip(program.blocks, desc.blocks, strict=True):
         reader.read_vars(block, block_desc)
         block.ops = [reader.read_op(block, op, index) for index, op in enumerate(block_desc.ops)]
@@ -62,7 +62,7 @@ def read_programdesc(content: bytes, file_name: str) -> tuple[Program, Stored]:
     return program, stored
 
 
-class _Reader:
+class _BlockReader:
     def __init__(self, stored: Stored) -> None:
         self.stored = stored
         self.feeds: set[str] = set()

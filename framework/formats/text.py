@@ -46,7 +46,7 @@ def read_text(text: str, file_name: str) -> Program:
     program = Program()
     program.sources[file_name] = text
     with program_guard(program):
-        reader = _Reader(program, file_name, text.split("\n"))
+        reader = _StatementReader(program, file_name, text.split("\n"))
         for statement in statements:
             reader.read(statement)
     if not program.global_block().ops:
@@ -56,7 +56,7 @@ def read_text(text: str, file_name: str) -> Program:
     return program
 
 
-class _Reader(Evaluator):
+class _StatementReader(Evaluator):
     def __init__(self, program: Program, file_name: str, lines: list[str]) -> None:
         super().__init__(program.global_block())
         self.file_name, self.lines = file_name, lines

@@ -41,9 +41,9 @@ def grad_layout(op: Operator, info: OpInfo) -> GradLayout:
 
 @lru_cache(maxsize=4096)
 def _layout(info: OpInfo, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> GradLayout:
-    sources = [slot for slot in inputs if info.grad_inputs is None or slot in info.grad_inputs]
+    grad_inputs = [slot for slot in inputs if info.grad_inputs is None or slot in info.grad_inputs]
     results = [slot for slot in outputs if info.grad_outputs is None or slot in info.grad_outputs]
-    gradients = {grad_var_name(slot): slot for slot in sources if slot not in info.shape_inputs}
+    gradients = {grad_var_name(slot): slot for slot in grad_inputs if slot not in info.shape_inputs}
     upstream = {grad_var_name(slot): slot for slot in results}
     binding = info.binding
     if binding is None:  # no kernel: the default maker's layout is still right for drawing

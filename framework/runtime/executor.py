@@ -9,16 +9,16 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
-from framework.backward.prune import needed_ops
 from framework.ir import EMPTY, NotFoundError, Operator, Program, Variable, current_program
 from framework.ir.dtypes import carries_gradient
 from framework.ops.flow import Flow
 from framework.ops.lazy import torch
-from framework.runtime.memory import GuardedRunner
+from framework.runtime.guard import GuardedRunner
+from framework.runtime.instructions import Instruction, prepare, require_kernels, schedule_frees
 from framework.runtime.places import CPUPlace, Place, device_of
+from framework.runtime.prune import needed_ops
 from framework.runtime.random_values import initial_value
 from framework.runtime.runner import Observer, Values
-from framework.runtime.steps import Step, prepare, require_kernels, schedule_frees
 
 
 class Scope(dict[str, Any]):
@@ -83,16 +83,16 @@ class Run:
     def __init__(self, program: Program, ops: list[Operator], fetches: list[str], device: torch.device) -> None:
         require_kernels(ops)
         self.program, self.fetches, self.device = program, fetches, device
-        self.steps = prepare(ops)
+        self.instructions = prepare(ops)
         block = program.global_block()
         for name in fetches:
             block.var(name)
-        self.needs = external_reads(self.steps, fetches)
-        written = {name for step in self.steps for name in step.writes}
+        self.needs = external_reads(self.instructions, fetches)
+        written = {name for instruction in self.instructions for name in instruction.writes}
         self.updates = [
             name for name in written if (var := block.find_var(name)) and var.persistable and name in self.needs
         ]
-        schedule_frees(self.steps, {*fetches, *self.updates})
+        schedule_frees(self.instructions, {*fetches, *self.updates})
         self.inputs: Values = {}
 
     def __call__(
@@ -107,7 +107,7 @@ class Run:
         self.inputs, kept = self._load(feed, state, precise)
         values = dict(self.inputs)
         with torch.no_grad():
-            GuardedRunner(self.program, self.device, seed, observer, precise).run_guarded(self.steps, values)
+            GuardedRunner(self.program, self.device, seed, observer, precise).run_guarded(self.instructions, values)
         for name in self.fetches:
             if name not in values:
                 raise NotFoundError(f"'{name}' cannot be fetched: no op that ran computes it, and it was not fed.")
@@ -141,16 +141,16 @@ class Run:
         return inputs, kept
 
 
-def external_reads(steps: list[Step], fetches: Iterable[str]) -> dict[str, Operator | None]:
+def external_reads(instructions: list[Instruction], fetches: Iterable[str]) -> dict[str, Operator | None]:
     """The names that are read before they are written, each with the first op that cannot do without it."""
     needs: dict[str, Operator | None] = {}
     written = {EMPTY}
-    for step in steps:
-        optional = step.work.optional if isinstance(step.work, Flow) else ()
-        for name in step.reads:
+    for instruction in instructions:
+        optional = instruction.work.optional if isinstance(instruction.work, Flow) else ()
+        for name in instruction.reads:
             if name not in written and not needs.get(name):
-                needs[name] = None if name in optional else step.op
-        written.update(step.writes)
+                needs[name] = None if name in optional else instruction.op
+        written.update(instruction.writes)
     return {name: None for name in fetches if name not in written} | needs
 
 

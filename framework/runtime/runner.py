@@ -1,4 +1,4 @@
-"""Run prepared steps, one kernel at a time."""
+"""Run prepared instructions, one kernel at a time."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from framework.ops.definition import Slot
 from framework.ops.flow import Flow
 from framework.ops.lazy import torch
 from framework.runtime import control
-from framework.runtime.steps import Step, as_attribute, prepare
+from framework.runtime.instructions import Instruction, as_attribute, prepare
 
 Values = dict[str, Any]
 # Called after each op, before anything is freed, with the values that it read. It may raise to end the run.
-Observer = Callable[[Step, Values, Values], None]
+Observer = Callable[[Instruction, Values, Values], None]
 Progress = Callable[[int, int], None]  # (done, in all); raise from it to cancel the run
 
 _KERNEL_ERRORS = (RuntimeError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError, AssertionError)
@@ -37,18 +37,18 @@ class Runner:
         self.program, self.device, self.seed, self.observer, self.precise = program, device, seed, observer, precise
         self.iterations = 0
         self.position: tuple[int, ...] = ()  # the iteration of each enclosing loop
-        self._blocks: dict[int, list[Step]] = {}
+        self._blocks: dict[int, list[Instruction]] = {}
 
-    def run(self, steps: list[Step], values: Values) -> None:
-        for step in steps:
-            read = {name: values[name] for name in step.reads if name in values} if self.observer else values
-            self.run_step(step, values)
+    def run(self, instructions: list[Instruction], values: Values) -> None:
+        for instruction in instructions:
+            read = {name: values[name] for name in instruction.reads if name in values} if self.observer else values
+            self.execute(instruction, values)
             if self.observer:
-                self.observer(step, read, values)
+                self.observer(instruction, read, values)
             del read
-            for name in step.frees:
+            for name in instruction.frees:
                 values.pop(name, None)
-            for name in step.hollows:
+            for name in instruction.hollows:
                 if name in values:
                     values[name] = hollow(values[name])
 
@@ -60,19 +60,19 @@ class Runner:
     def run_flow_backward(self, description: dict[str, Any], inputs: list[Any], upstream: list[Any]) -> list[Any]:
         return control.run_backward(self, description, inputs, upstream)
 
-    def run_step(self, step: Step, values: Values) -> None:
-        op = step.op
+    def execute(self, instruction: Instruction, values: Values) -> None:
+        op = instruction.op
         try:
-            if isinstance(step.work, Flow):
-                control.run_forward(self, step.work, values)
+            if isinstance(instruction.work, Flow):
+                control.run_forward(self, instruction.work, values)
             else:
-                self._store(op, step.work, self.call(op, step.work, values), values)
+                self._store(op, instruction.work, self.call(op, instruction.work, values), values)
         except EnforceNotMet as error:
             error.op = error.op or op
             raise
         except (MemoryError, *_KERNEL_ERRORS) as error:
-            raise _explained(error, step, values) from error
-        for source, target in step.copies:
+            raise _explained(error, instruction, values) from error
+        for source, target in instruction.copies:
             if source in values:
                 values[target] = values[source]
 
@@ -175,18 +175,19 @@ def _absent(op: Operator, slot: Slot, name: str) -> Any:
     )
 
 
-def _explained(error: Exception, step: Step, values: Values) -> EnforceNotMet:
+def _explained(error: Exception, instruction: Instruction, values: Values) -> EnforceNotMet:
     """Torch's own complaint, with what the op was given."""
     reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in reason:
-        return ResourceExhaustedError(f"Operator '{step.op.type}' ran out of memory.", step.op)
+        return ResourceExhaustedError(f"Operator '{instruction.op.type}' ran out of memory.", instruction.op)
     received = ", ".join(
         f"{slot} = {str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
-        for slot, names in step.op.inputs.items()
+        for slot, names in instruction.op.inputs.items()
         for value in map(values.get, names)
         if isinstance(value, torch.Tensor)
     )
     return InvalidArgumentError(
-        f"Operator '{step.op.type}' failed: {reason.rstrip('.')}." + (f" It received {received}." if received else ""),
-        step.op,
+        f"Operator '{instruction.op.type}' failed: {reason.rstrip('.')}."
+        + (f" It received {received}." if received else ""),
+        instruction.op,
     )

@@ -5,6 +5,6 @@
 `functions` records hand-written backward passes. `program` then names everything and builds the Program.
 """
 
-from framework.tracing.step import capture
+from framework.tracing.step_function import capture
 
 __all__ = ["capture"]

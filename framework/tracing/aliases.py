@@ -17,14 +17,14 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from framework.ir import Source
 from framework.ops.definition import GradState
-from framework.ops.pytorch.memory import overlap, span
-from framework.tracing.tape import Record, Tape, Value
+from framework.ops.pytorch.strides import overlap, span
+from framework.tracing.tape import Record, Tape, TapeValue
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], int]
 
 
 @dataclass(frozen=True)
-class Cut:
+class Detachment:
     how: str
     source: Source | None
 
@@ -33,7 +33,7 @@ class Cut:
 class Write:
     family: Family
     layout: Layout
-    value: Value
+    value: TapeValue
     counter: object  # autograd's version counter that the write raised, if any
 
 
@@ -50,19 +50,19 @@ class Memory:
 class Family:
     memory: Memory
     layout: Layout
-    value: Value
+    value: TapeValue
     counter: object  # shared with the families whose writes autograd notices
-    cut: Cut | None = None
+    cut: Detachment | None = None
     applied: int = 0  # how many of the memory's writes `value` includes
     unseen_changes: int = 0
 
 
 @dataclass(eq=False, slots=True)
-class Binding:
+class Holding:
     family: Family
     layout: Layout
-    value: Value
-    whole: Value  # the family's value when `value` was taken from it
+    value: TapeValue
+    whole: TapeValue  # the family's value when `value` was taken from it
     undecided: bool = False  # a detach that autograd may have made for itself, to attach again in the backward pass
 
 
@@ -70,7 +70,7 @@ class Binding:
 class Stamp:
     """A tensor as it was when an op read or wrote it."""
 
-    value: Value
+    value: TapeValue
     family: Family
     layout: Layout
     writes: int
@@ -96,7 +96,7 @@ def has_memory(tensor: Tensor) -> bool:
 class Aliases:
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
-        self.bindings: Any = WeakIdKeyDictionary()
+        self.holdings: Any = WeakIdKeyDictionary()
         self._memories: Any = WeakIdKeyDictionary()
 
     def memory(self, tensor: Tensor, made_in_step: bool = False) -> Memory:
@@ -108,80 +108,80 @@ class Aliases:
         return memory
 
     def is_tracked(self, tensor: Tensor) -> bool:
-        binding = self.bindings.get(tensor)
-        if binding is not None:
-            return binding.value.tracked or binding.family.value.tracked or tensor.requires_grad
+        holding = self.holdings.get(tensor)
+        if holding is not None:
+            return holding.value.tracked or holding.family.value.tracked or tensor.requires_grad
         return tensor.requires_grad or isinstance(tensor, nn.Parameter)
 
-    def current(self, tensor: Tensor) -> Value:
+    def current(self, tensor: Tensor) -> TapeValue:
         """The result of a custom Function, as its forward left it: the history that it has now is not its own."""
-        binding = self.bindings.get(tensor)
-        if binding is None:
+        holding = self.holdings.get(tensor)
+        if holding is None:
             return self.tape.constant(tensor)
-        binding.undecided = False
+        holding.undecided = False
         return self.read(tensor)
 
-    def read(self, tensor: Tensor) -> Value:
-        binding = self.bindings.get(tensor) or self._adopt(tensor)
-        if binding.undecided:
-            self._decide(tensor, binding)
-        family = binding.family
+    def read(self, tensor: Tensor) -> TapeValue:
+        holding = self.holdings.get(tensor) or self._adopt(tensor)
+        if holding.undecided:
+            self._decide(tensor, holding)
+        family = holding.family
         self._catch_up(family)
         if family.memory.lent and _take_stock(family.memory):
             family.memory.unseen_changes += 1
         if family.unseen_changes != family.memory.unseen_changes:
-            return self.bind(tensor, self._changed(tensor, binding.value), family.counter).value
-        if binding.whole is not family.value:
-            binding.value, binding.whole = self._part(family, binding.layout, tensor), family.value
-        if tensor.requires_grad and not binding.value.tracked and tensor.is_leaf:  # requires_grad_() on a constant
+            return self.bind(tensor, self._changed(tensor, holding.value), family.counter).value
+        if holding.whole is not family.value:
+            holding.value, holding.whole = self._part(family, holding.layout, tensor), family.value
+        if tensor.requires_grad and not holding.value.tracked and tensor.is_leaf:  # requires_grad_() on a constant
             return self.bind(tensor, self._leaf(tensor), family.counter).value
-        return binding.value
+        return holding.value
 
     def stamp(self, tensor: Tensor) -> Stamp:
-        binding = self.bindings[tensor]
-        return Stamp(binding.value, binding.family, binding.layout, len(binding.family.memory.writes))
+        holding = self.holdings[tensor]
+        return Stamp(holding.value, holding.family, holding.layout, len(holding.family.memory.writes))
 
-    def bind(self, tensor: Tensor, value: Value, counter: object = None, cut: Cut | None = None) -> Binding:
+    def bind(self, tensor: Tensor, value: TapeValue, counter: object = None, cut: Detachment | None = None) -> Holding:
         """Start a family."""
         memory, layout = self.memory(tensor, made_in_step=True), layout_of(tensor)
         family = Family(memory, layout, value, counter or object(), cut, len(memory.writes), memory.unseen_changes)
         memory.owner = memory.owner or family
-        binding = self.bindings[tensor] = Binding(family, layout, value, value)
-        return binding
+        holding = self.holdings[tensor] = Holding(family, layout, value, value)
+        return holding
 
-    def bind_view(self, view: Tensor, value: Value, base: Tensor) -> None:
-        family = self.bindings[base].family
-        self.bindings[view] = Binding(family, layout_of(view), value, family.value)
+    def bind_view(self, view: Tensor, value: TapeValue, base: Tensor) -> None:
+        family = self.holdings[base].family
+        self.holdings[view] = Holding(family, layout_of(view), value, family.value)
 
-    def bind_detached(self, alias: Tensor, tensor: Tensor, cut: Cut) -> None:
+    def bind_detached(self, alias: Tensor, tensor: Tensor, cut: Detachment) -> None:
         """Whether this detach is a cut shows only when its result is used."""
-        known = self.bindings.get(tensor)
+        known = self.holdings.get(tensor)
         if known is not None and known.undecided:
-            binding = self.bind(alias, known.value, known.family.counter, known.family.cut)
-            binding.family.applied = known.family.applied
+            holding = self.bind(alias, known.value, known.family.counter, known.family.cut)
+            holding.family.applied = known.family.applied
         else:
-            binding = self.bind(alias, self.read(tensor), self.bindings[tensor].family.counter, cut)
-        binding.undecided = True
+            holding = self.bind(alias, self.read(tensor), self.holdings[tensor].family.counter, cut)
+        holding.undecided = True
 
-    def rebind(self, tensor: Tensor, value: Value, cut: Cut | None = None) -> None:
+    def rebind(self, tensor: Tensor, value: TapeValue, cut: Detachment | None = None) -> None:
         """Give a tensor another history. Its contents and its version counter stay."""
-        known = self.bindings.get(tensor)
+        known = self.holdings.get(tensor)
         self.bind(tensor, value, known and known.family.counter, cut)
 
-    def write(self, tensor: Tensor, value: Value, recorded_by_autograd: bool) -> None:
-        binding = self.bindings[tensor]
-        family = binding.family
+    def write(self, tensor: Tensor, value: TapeValue, recorded_by_autograd: bool) -> None:
+        holding = self.holdings[tensor]
+        family = holding.family
         keeps_history = not recorded_by_autograd and (family.value.live or tensor.requires_grad)
-        family.value = self._overwritten(family, binding.layout, value, keeps_history)
-        family.memory.writes.append(Write(family, binding.layout, value, family.counter))
+        family.value = self._overwritten(family, holding.layout, value, keeps_history)
+        family.memory.writes.append(Write(family, holding.layout, value, family.counter))
         family.applied = len(family.memory.writes)
         _take_stock(family.memory)
-        if binding.layout == family.layout or not keeps_history:
-            binding.value, binding.whole = family.value if binding.layout == family.layout else value, family.value
+        if holding.layout == family.layout or not keeps_history:
+            holding.value, holding.whole = family.value if holding.layout == family.layout else value, family.value
 
-    def touch(self, tensor: Tensor, value: Value) -> None:
+    def touch(self, tensor: Tensor, value: TapeValue) -> None:
         """An op such as unsqueeze_ writes no element, but autograd counts it as a write."""
-        family = self.bindings[tensor].family
+        family = self.holdings[tensor].family
         family.memory.writes.append(Write(family, ((0,), (1,), 0), value, family.counter))
 
     def lend(self, tensor: Tensor) -> None:
@@ -190,12 +190,12 @@ class Aliases:
 
     def forget_constants(self) -> None:
         """After a backward pass, what has no history any more is an input of the next step."""
-        for tensor, binding in list(self.bindings.items()):
+        for tensor, holding in list(self.holdings.items()):
             if not tensor.requires_grad:
-                del self.bindings[tensor]
-                binding.family.memory.owner = None
+                del self.holdings[tensor]
+                holding.family.memory.owner = None
 
-    def _adopt(self, tensor: Tensor) -> Binding:
+    def _adopt(self, tensor: Tensor) -> Holding:
         """A tensor that no recorded op made."""
         memory = self.memory(tensor)
         owner = memory.owner
@@ -207,36 +207,36 @@ class Aliases:
             return self.bind(tensor, self._leaf(tensor))
         if (base := tensor._base) is not None and base.is_leaf:  # a view of a weight, taken before the step
             self.read(base)
-            self.bind_view(tensor, self._part(self.bindings[base].family, layout_of(tensor), tensor), base)
-            return self.bindings[tensor]
+            self.bind_view(tensor, self._part(self.holdings[base].family, layout_of(tensor), tensor), base)
+            return self.holdings[tensor]
         leaves = [self.read(leaf) for leaf in leaves_behind(tensor)]
         value = self.tape.fixed("torch.earlier", tensor, leaves, gradient=GradState.HAS_GRAD_MAKER, inexact=_EARLIER)
         return self.bind(tensor, value)
 
-    def _leaf(self, tensor: Tensor) -> Value:
+    def _leaf(self, tensor: Tensor) -> TapeValue:
         is_parameter = isinstance(tensor, nn.Parameter)
         value = self.tape.constant(tensor, "" if is_parameter else self.tape.frames.name_of(tensor))
         value.tensor, value.live = tensor, tensor.requires_grad
         value.tracked = tensor.requires_grad or is_parameter
         return value
 
-    def _changed(self, tensor: Tensor, old: Value) -> Value:
+    def _changed(self, tensor: Tensor, old: TapeValue) -> TapeValue:
         """The tensor after a write that was not an op, such as batch norm's to its statistics."""
         new = self.tape.constant(tensor, "updated")
         if not old.tracked:
             return new
         return self.tape.derive("torch.overwrite", old, {"self": old, "value": new}, args={"keeps_history": True})
 
-    def _decide(self, tensor: Tensor, binding: Binding) -> None:
-        family, value = binding.family, binding.value
+    def _decide(self, tensor: Tensor, holding: Holding) -> None:
+        family, value = holding.family, holding.value
         if tensor.grad_fn is not None and tensor.grad_fn.name().endswith("Error"):
             value = self.tape.without_derivative(value, "torch.once_differentiable")
         elif tensor.grad_fn is not None or (tensor.requires_grad and torch._C._current_autograd_node() is not None):
             value = value.returned_as or value
         elif family.cut is not None:
             value = self.tape.cut(value, family.cut.how, source=family.cut.source)
-        binding.value = binding.whole = family.value = value
-        binding.undecided = False
+        holding.value = holding.whole = family.value = value
+        holding.undecided = False
 
     def _catch_up(self, family: Family) -> None:
         writes = family.memory.writes
@@ -245,12 +245,12 @@ class Aliases:
                 continue
             value, source = write.value, write.value.producer.source if write.value.producer else None
             if value.stop is None:
-                cut = Cut(write.family.cut.how, source) if write.family.cut else family.cut
+                cut = Detachment(write.family.cut.how, source) if write.family.cut else family.cut
                 value = self.tape.cut(value, cut.how if cut else "shared memory", source=cut.source if cut else source)
             family.value = self._overwritten(family, write.layout, value, family.value.live)
         family.applied = len(writes)
 
-    def _overwritten(self, family: Family, part: Layout, value: Value, keeps_history: bool) -> Value:
+    def _overwritten(self, family: Family, part: Layout, value: TapeValue, keeps_history: bool) -> TapeValue:
         old = family.value
         args: dict[str, Any] = {"keeps_history": True} if keeps_history else {}
         if part != family.layout:
@@ -262,7 +262,7 @@ class Aliases:
         source = value.producer.source if value.producer else None
         return self.tape.derive("torch.overwrite", old, {"self": old, "value": value}, args=args, source=source)
 
-    def _part(self, family: Family, layout: Layout, like: Tensor) -> Value:
+    def _part(self, family: Family, layout: Layout, like: Tensor) -> TapeValue:
         if layout == family.layout and like.dtype == family.value.dtype:
             return family.value
         args: dict[str, Any] = {"layout": _plain(family.layout), "part": _plain(layout)}
@@ -272,9 +272,9 @@ class Aliases:
             args["refuses"] = "it reads memory outside the tensors that the step was given"
         return self.tape.derive("torch.window", like, {"self": family.value}, args=args)
 
-    def window(self, base: Tensor, view: Tensor) -> Value:
+    def window(self, base: Tensor, view: Tensor) -> TapeValue:
         """What `as_strided` shows, which may be more of the memory than `base` does."""
-        return self._part(self.bindings[base].family, layout_of(view), view)
+        return self._part(self.holdings[base].family, layout_of(view), view)
 
 
 _REINTERPRETS = "the step wrote to memory that it also read as another dtype"

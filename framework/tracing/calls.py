@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from framework.tracing.functions import Functions, Recomputes
-from framework.tracing.outside import UNSEEN
 from framework.tracing.recorder import Recorder
-from framework.tracing.tape import Value
+from framework.tracing.round_trips import UNSEEN
+from framework.tracing.tape import TapeValue
 from framework.tracing.updates import Updates
 
 _NUMBER_EXITS = {"item": ".item()", "__float__": "float()", "__int__": "int()"}
@@ -30,7 +30,9 @@ class Calls(TorchFunctionMode):
         self.recorder, self.aliases, self.tape = recorder, recorder.aliases, recorder.tape
         self.functions, self.updates = Functions(recorder), Updates(recorder)
         self.before_backward = before_backward
-        self.rewrapped: dict[Tensor, tuple[Value, Value]] = {}  # nn.Parameter(tensor): as a cut, and as a new leaf
+        self.rewrapped: dict[
+            Tensor, tuple[TapeValue, TapeValue]
+        ] = {}  # nn.Parameter(tensor): as a cut, and as a new leaf
         self._handlers: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(("detach", "get data", "__deepcopy__"), self._detach),
             **dict.fromkeys((*_NUMBER_EXITS, *_ARRAY_EXITS), self._leave),
@@ -41,7 +43,7 @@ class Calls(TorchFunctionMode):
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        recorder, outside, kwargs = self.recorder, self.recorder.outside, kwargs or {}
+        recorder, round_trips, kwargs = self.recorder, self.recorder.round_trips, kwargs or {}
         name = getattr(func, "__name__", "")
         if name in ("__get__", "__set__"):
             name = f"{name.strip('_')} {getattr(func.__self__, '__name__', '')}"
@@ -58,27 +60,27 @@ class Calls(TorchFunctionMode):
         recorder.call = name
         try:
             if name in _CONSTRUCTORS:
-                outside.data = kwargs.get("data", next(iter(args[_CONSTRUCTORS[name] :]), UNSEEN))
-                outside.wants_gradient = bool(kwargs.get("requires_grad"))
+                round_trips.data = kwargs.get("data", next(iter(args[_CONSTRUCTORS[name] :]), UNSEEN))
+                round_trips.wants_gradient = bool(kwargs.get("requires_grad"))
             else:
                 with recorder.pause():
-                    outside.note_operands([*args, *kwargs.values()], name.strip("_") in _ARITHMETIC)
+                    round_trips.note_operands([*args, *kwargs.values()], name.strip("_") in _ARITHMETIC)
             return func(*args, **kwargs)
         finally:
-            recorder.call, outside.data, outside.wants_gradient = "", UNSEEN, False
-            outside.operands.clear()
+            recorder.call, round_trips.data, round_trips.wants_gradient = "", UNSEEN, False
+            round_trips.operands.clear()
 
     def cut(self, result: Tensor, tensor: Tensor, how: str, type: str = "torch.detach") -> None:
         """Note that `result` is `tensor` without its history."""
-        if self.recorder.only_model and tensor not in self.aliases.bindings and not self.aliases.is_tracked(tensor):
+        if self.recorder.only_model and tensor not in self.aliases.holdings and not self.aliases.is_tracked(tensor):
             return
         value, cut = self.recorder.read(tensor), self.recorder.cut_here(how)
         if value.epoch < self.tape.epoch and value.producer:  # carried over from an earlier step: an input of this one
-            self.aliases.bindings.pop(result, None)
+            self.aliases.holdings.pop(result, None)
             self.aliases.memory(result).owner = None
             return
         # Autograd notices a write through a detach(), and none through .data.
-        counter = self.aliases.bindings[tensor].family.counter if how != ".data" else None
+        counter = self.aliases.holdings[tensor].family.counter if how != ".data" else None
         self.aliases.bind(result, self.tape.cut(value, cut.how, type), counter, cut)
 
     def _detach(self, name: str, run: Any, tensor: Tensor, *rest: Any) -> Any:
@@ -90,11 +92,11 @@ class Calls(TorchFunctionMode):
         return result
 
     def _leave(self, name: str, run: Any, tensor: Tensor, *rest: Any) -> Any:
-        result, outside = run(), self.recorder.outside
+        result, round_trips = run(), self.recorder.round_trips
         if name in _NUMBER_EXITS:
-            return outside.leave_as_number(tensor, result, _NUMBER_EXITS[name])
-        outside.leave_as_array(tensor, _ARRAY_EXITS[name])
-        if name != "tolist" and tensor in self.aliases.bindings:
+            return round_trips.leave_as_number(tensor, result, _NUMBER_EXITS[name])
+        round_trips.leave_as_array(tensor, _ARRAY_EXITS[name])
+        if name != "tolist" and tensor in self.aliases.holdings:
             self.aliases.lend(tensor)
         if name != "tolist" and self.recorder.undo and not self.aliases.memory(tensor).made_in_step:
             self.recorder.undo.keep_contents(tensor)  # numpy can write to it
@@ -121,7 +123,7 @@ class Calls(TorchFunctionMode):
             self.recorder.undo.keep_tensor(tensor)
         if torch.nn.parameter.is_lazy(tensor) or tensor.shape != new.shape:
             run()
-            self.aliases.bindings.pop(tensor, None)
+            self.aliases.holdings.pop(tensor, None)
             return
         old, value = self.aliases.read(tensor), self.recorder.read(new)
         run()

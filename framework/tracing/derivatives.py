@@ -26,7 +26,7 @@ class Derivative:
 _answers: dict[Hashable, Derivative] = {}
 
 
-class Questions:
+class DerivativeTrials:
     """They are put after the step, since inside an op autograd is switched off."""
 
     def __init__(self) -> None:

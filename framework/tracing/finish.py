@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from framework.ops.definition import GradState
 from framework.tracing.calls import Calls
-from framework.tracing.derivatives import Questions
+from framework.tracing.derivatives import DerivativeTrials
 from framework.tracing.recorder import Recorder
-from framework.tracing.tape import Record, Value, history, values_in
+from framework.tracing.tape import Record, TapeValue, history, values_in
 from framework.tracing.watching import watching
 
 _UNNOTICED = "a tensor that it saved was overwritten where autograd cannot notice, as through .data"
@@ -22,19 +22,19 @@ _UNNOTICED = "a tensor that it saved was overwritten where autograd cannot notic
 class Overwrite:
     """A write that destroys what autograd saved for a gradient."""
 
-    saved: Value
-    needed_for: list[Value]
+    saved: TapeValue
+    needed_for: list[TapeValue]
     by: Record
 
 
 @dataclass
 class Finished:
     records: list[Record]
-    loss: Value
+    loss: TapeValue
     overwrites: dict[Record, list[Overwrite]]
 
 
-def finish(calls: Calls, loss: Value) -> Finished:
+def finish(calls: Calls, loss: TapeValue) -> Finished:
     recorder, tape = calls.recorder, calls.tape
     others = [record for record in tape.records if not record.optional]
     _drop_guesses(loss)
@@ -43,17 +43,17 @@ def finish(calls: Calls, loss: Value) -> Finished:
         with watching(calls), recorder.pause(False):
             loss = calls.functions.record_backwards(needed, loss)
         needed = history([loss])
-    recorder.outside.following = False
+    recorder.round_trips.following = False
     if recorder.only_model:  # what a script did before, such as an evaluation, is no part of this step
         began = min((r.order for r in needed if next(r.writes).epoch == tape.epoch), default=0)
         others = [record for record in others if record.order >= began]
     records = _in_order([*needed, *others])
     for record in records:
-        _settle_gradient(record, recorder.questions)
+        _settle_gradient(record, recorder.trials)
     overwrites = {record: found for record in records if (found := [*_overwrites(record)])}
     records = _in_order([*records, *(each.by for found in overwrites.values() for each in found)])
     for record in records:
-        _settle_gradient(record, recorder.questions)
+        _settle_gradient(record, recorder.trials)
         if record.module is not None and (record.module._backward_hooks or record.module._backward_pre_hooks):
             record.inexact = "its module has a backward hook, which may change the gradient"
     _freeze_late(recorder, records)
@@ -63,7 +63,7 @@ def finish(calls: Calls, loss: Value) -> Finished:
     return Finished(records, loss, overwrites)
 
 
-def _drop_guesses(loss: Value) -> None:
+def _drop_guesses(loss: TapeValue) -> None:
     """A guess is better than nothing only where the loss would otherwise depend on no weight at all."""
     certain = history([loss], lambda record: not record.guessed)
     if any(isinstance(value.tensor, nn.Parameter) for record in certain for value in record.reads):
@@ -78,10 +78,10 @@ def _in_order(records: list[Record]) -> list[Record]:
     return history(next(record.writes) for record in sorted(everything, key=lambda record: record.order))
 
 
-def _settle_gradient(record: Record, questions: Questions) -> None:
+def _settle_gradient(record: Record, trials: DerivativeTrials) -> None:
     if record.question is None:
         return
-    derivative, record.question = questions.answer(record.question), None
+    derivative, record.question = trials.answer(record.question), None
     passing = {*derivative.saves} - record.no_grad
     missing = derivative.missing & passing
     if missing & record.requiring or (missing and missing == passing):
@@ -122,10 +122,10 @@ def _is_frozen(tensor: Tensor | None, recorder: Recorder) -> bool:
     return tensor is not None and not tensor.requires_grad and tensor in recorder.freezes
 
 
-def _from_latest_weights(records: list[Record], loss: Value) -> list[Record]:
+def _from_latest_weights(records: list[Record], loss: TapeValue) -> list[Record]:
     """Drop the updates of earlier steps: a weight starts from the first version that this step reads."""
     readers = Counter(value for record in records for value in record.reads)
-    starts: dict[Value, Value] = {}
+    starts: dict[TapeValue, TapeValue] = {}
     dropped: set[Record | None] = set()
     for record in records:
         record.redirect(starts)

@@ -16,7 +16,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from framework.ops.definition import GradState
 from framework.ops.pytorch.replay import can_replay
 from framework.tracing.recorder import Recorder
-from framework.tracing.tape import Record, Value, as_list, history
+from framework.tracing.tape import Record, TapeValue, as_list, history
 
 _CHECKPOINT = "checkpoint(use_reentrant=True), none of whose inputs requires a gradient"
 
@@ -39,7 +39,7 @@ class Functions:
         self.recorder, self.aliases, self.tape = recorder, recorder.aliases, recorder.tape
         self.trying = False
         self._applied: dict[Record, Applied] = {}
-        self._hooks: dict[Value, tuple[Any, torch.device, Any]] = {}
+        self._hooks: dict[TapeValue, tuple[Any, torch.device, Any]] = {}
         self._trials_began = 0
 
     def apply(self, function: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -60,7 +60,7 @@ class Functions:
             self._record(function, inputs, positions, returned)
         return returned
 
-    def watch_hooks(self, value: Value, tensor: Tensor) -> None:
+    def watch_hooks(self, value: TapeValue, tensor: Tensor) -> None:
         if tensor._backward_hooks is not None:
             self._hooks[value] = tensor._backward_hooks, tensor.device, self.tape.frames.here()
 
@@ -74,7 +74,7 @@ class Functions:
                 self._hooks[value] = value.tensor._backward_hooks, value.tensor.device, value.source
         return bool(self._applied or self._hooks)
 
-    def record_backwards(self, records: list[Record], loss: Value) -> Value:
+    def record_backwards(self, records: list[Record], loss: TapeValue) -> TapeValue:
         """Fill in the backward pass of each Function and hook that `loss` depends on. Returns the loss."""
         self._trials_began = next(self.tape.clock)
         for record in records:
@@ -100,7 +100,7 @@ class Functions:
             self.aliases.bind(result, self.tape.cut(self.recorder.read(tensor), _CHECKPOINT, "torch.checkpoint"))
         return result
 
-    def _record(self, function: Any, inputs: list[Value], positions: list[int], returned: Any) -> None:
+    def _record(self, function: Any, inputs: list[TapeValue], positions: list[int], returned: Any) -> None:
         floats = [each for each in _each(returned) if _is_float(each)]
         node = next((tensor.grad_fn for tensor in floats if tensor.grad_fn), None)
         tensors = [tensor for tensor in floats if node is None or tensor.grad_fn is node]
@@ -122,7 +122,7 @@ class Functions:
             found = {id(tensor): (value, tensor.device) for tensor, value in zip(tensors, outputs, strict=True)}
             stand_ins = [found.get(id(each)) or _zeros_like(each) for each in _each(returned)]
             self._applied[record] = Applied(node, positions, stand_ins)
-            kept = [tensor for tensor in _saved(node) or () if tensor in self.aliases.bindings]
+            kept = [tensor for tensor in _saved(node) or () if tensor in self.aliases.holdings]
             record.stamps, record.saves = {"saved": [*map(self.aliases.stamp, kept)]}, {"self": {"saved"}}
 
     def _try_function(self, record: Record, call: Applied) -> None:
@@ -147,7 +147,7 @@ class Functions:
         record.inputs["ignored"] = [value for value, skip in zip(inputs, ignored, strict=True) if skip]
         record.args["gradients"] = [name for name, skip in zip(gradients, ignored, strict=True) if not skip]
 
-    def _try_hooks(self, value: Value) -> Value | None:
+    def _try_hooks(self, value: TapeValue) -> TapeValue | None:
         """An op that applies the tensor's hooks, unless they only look at the gradient."""
         hooks, device, source = self._hooks[value]
         given = self._made_up(value, device)
@@ -173,7 +173,7 @@ class Functions:
             return None
         return result
 
-    def _made_up(self, like: Value, device: torch.device) -> Tensor:
+    def _made_up(self, like: TapeValue, device: torch.device) -> Tensor:
         with self.recorder.pause():
             tensor = torch.ones(like.shape, dtype=like.dtype, device=device)
         value = self.tape.value(like)
@@ -183,8 +183,8 @@ class Functions:
 
     def _try(self, record: Record, upstream: list[Any], run: Any, positions: list[int]) -> list[str | None]:
         """Run a backward, store its ops in `record`, and return the local name of each input's gradient."""
-        seeds = [self.aliases.read(each) for each in upstream if each is not None and each in self.aliases.bindings]
-        self.recorder.outside.forget()
+        seeds = [self.aliases.read(each) for each in upstream if each is not None and each in self.aliases.holdings]
+        self.recorder.round_trips.forget()
         self.recorder.function_depth += 1
         self.trying = True
         try:
@@ -203,8 +203,8 @@ class Functions:
     def _is_from_trial(self, record: Record) -> bool:
         return record.order > self._trials_began
 
-    def _why_inexact(self, record: Record, steps: list[Record], seeds: list[Value]) -> str:
-        seen = self.recorder.outside.looked_at
+    def _why_inexact(self, record: Record, steps: list[Record], seeds: list[TapeValue]) -> str:
+        seen = self.recorder.round_trips.looked_at
         behind = {*seen, *(value for step in history(seen, self._is_from_trial) for value in step.reads)}
         if not behind.isdisjoint(seeds):
             return "its backward reads the gradient from Python or numpy"
@@ -212,11 +212,13 @@ class Functions:
         return f"its backward uses {unknown[0]}" if unknown else ""
 
 
-def _store_backward(record: Record, steps: list[Record], seeds: list[Value], gradients: list[Any]) -> list[str | None]:
-    names: dict[Value, str] = {value: f"grad{number}" for number, value in enumerate(seeds)}
+def _store_backward(
+    record: Record, steps: list[Record], seeds: list[TapeValue], gradients: list[Any]
+) -> list[str | None]:
+    names: dict[TapeValue, str] = {value: f"grad{number}" for number, value in enumerate(seeds)}
     names |= {value: f"t{n}" for n, value in enumerate(value for step in steps for value in step.writes)}
     inner = dict(zip(record.outputs["out"], record.inputs["result"], strict=True))
-    saved: list[Value] = []
+    saved: list[TapeValue] = []
 
     def name(held: Any) -> Any:
         if isinstance(held, list):

@@ -12,7 +12,7 @@ from framework.ir import EMPTY, Operator, Program, Slots, Variable, fresh_name
 from framework.tracing.aliases import Aliases
 from framework.tracing.finish import Finished
 from framework.tracing.owners import Owners
-from framework.tracing.tape import Record, Value, as_list, dtype_name
+from framework.tracing.tape import Record, TapeValue, as_list, dtype_name
 
 
 def build_program(step: Finished, owners: Owners, aliases: Aliases) -> Program:
@@ -24,7 +24,7 @@ class _Builder:
         self.owners, self.aliases = owners, aliases
         self.program = Program("torch")
         self.block = self.program.global_block()
-        self.names: dict[Value, str] = {}
+        self.names: dict[TapeValue, str] = {}
         self._counts: Counter[str] = Counter()
         self._taken: set[str] = set()
 
@@ -52,7 +52,7 @@ class _Builder:
         program.sources = {file: text for file in files if (text := "".join(linecache.getlines(file)))}
         return program
 
-    def _declare_leaves(self, leaves: list[Value]) -> None:
+    def _declare_leaves(self, leaves: list[TapeValue]) -> None:
         owners = self.owners
         by_tensor = {value.tensor: value for value in reversed(leaves) if value.tensor is not None}
         for tensor, value in reversed(by_tensor.items()):
@@ -77,7 +77,7 @@ class _Builder:
                 var = self._declare(value, self._fresh(wish, numbered=value.tensor is None or wish == "input"))
                 var.persistable, var.stop_gradient = is_weight, not value.live
 
-    def _is_stray_weight(self, tensor: Tensor, value: Value) -> bool:
+    def _is_stray_weight(self, tensor: Tensor, value: TapeValue) -> bool:
         """A weight that named_parameters() does not list. Other people's modules, such as a teacher, stay inputs."""
         owners = self.owners
         if tensor in owners.parameters or tensor in owners.buffers or tensor in owners.replaced or not value.tracked:
@@ -88,7 +88,7 @@ class _Builder:
             return isinstance(tensor, nn.Parameter)  # a layer that is built anew in each forward pass
         return not owners.scopes
 
-    def _declare(self, value: Value, name: str) -> Variable:
+    def _declare(self, value: TapeValue, name: str) -> Variable:
         var = Variable(self.block, name, dtype_name(value.dtype), value.shape, source=value.source)
         var.stop_gradient, var.stopped_by = value.stop is not None, value.stop
         self.block.vars[name], self.names[value] = var, name
@@ -105,7 +105,7 @@ class _Builder:
         self._taken.add(name)
         return name
 
-    def _append(self, record: Record, loss: Value) -> Operator:
+    def _append(self, record: Record, loss: TapeValue) -> Operator:
         stem = self._fresh(record.type.partition(".")[2].strip("_"))
         results = list(record.writes)
         for number, value in enumerate(results):

@@ -7,7 +7,7 @@ from typing import Any
 from framework.ops.definition import GradState
 from framework.ops.pytorch.description import reads_only_shape
 from framework.tracing.schemas import Schema
-from framework.tracing.tape import Slots, Tape, Value, values_in
+from framework.tracing.tape import Tape, TapeSlots, TapeValue, values_in
 
 # Autograd connects a sample to the tensors that it was drawn from, and passes zeros.
 _FLAT = frozenset(
@@ -16,8 +16,8 @@ _FLAT = frozenset(
 
 
 def record_random(
-    tape: Tape, schema: Schema, given: dict[str, Any], inputs: Slots, results: dict[str, Any], call: str
-) -> Slots:
+    tape: Tape, schema: Schema, given: dict[str, Any], inputs: TapeSlots, results: dict[str, Any], call: str
+) -> TapeSlots:
     if schema.name == "native_dropout":
         mask = tape.constant(results["out1"], "random")
         kept = 1 - given["p"] if given.get("train") is not False else 1
@@ -34,22 +34,22 @@ def record_random(
         else:
             result = tape.derive("aten.leaky_relu", x, {"self": x}, args=args, overload="default")
         return {name: noise if held is given["noise"] else result for name, held in results.items()}
-    sources = [*values_in(held for slot, held in inputs.items() if not reads_only_shape(schema.type, slot))]
-    sources = [value for value in sources if value.tracked]
+    depends_on = [*values_in(held for slot, held in inputs.items() if not reads_only_shape(schema.type, slot))]
+    depends_on = [value for value in depends_on if value.tracked]
     # Refilling a tensor must be an op, which can be blamed for overwriting it.
-    if not sources and (not schema.written or "dropout" in call):
+    if not depends_on and (not schema.written or "dropout" in call):
         return {name: tape.constant(tensor, "random") for name, tensor in results.items()}
-    return {name: _sample(tape, schema, tensor, sources) for name, tensor in results.items()}
+    return {name: _sample(tape, schema, tensor, depends_on) for name, tensor in results.items()}
 
 
-def _sample(tape: Tape, schema: Schema, tensor: Any, sources: list[Value]) -> Value:
+def _sample(tape: Tape, schema: Schema, tensor: Any, depends_on: list[TapeValue]) -> TapeValue:
     if schema.name == "_standard_gamma":
-        inputs = {"self": sources[0], "recorded": tape.constant(tensor, "random")}
+        inputs = {"self": depends_on[0], "recorded": tape.constant(tensor, "random")}
         return tape.derive("torch.gamma_sample", tensor, inputs, no_grad={"recorded"})
-    gradient = GradState.ZERO if sources and schema.name in _FLAT else GradState.NON_DIFFERENTIABLE
-    return tape.fixed("torch.sample", tensor, sources, gradient=gradient, args={"drawn_by": schema.type})
+    gradient = GradState.ZERO if depends_on and schema.name in _FLAT else GradState.NON_DIFFERENTIABLE
+    return tape.fixed("torch.sample", tensor, depends_on, gradient=gradient, args={"drawn_by": schema.type})
 
 
-def _times(tape: Tape, value: Value, factor: Value) -> Value:
+def _times(tape: Tape, value: TapeValue, factor: TapeValue) -> TapeValue:
     inputs = {"self": value, "other": factor}
     return tape.derive("aten.mul", value, inputs, overload="Tensor", kind="elementwise_mul")

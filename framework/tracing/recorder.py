@@ -14,13 +14,13 @@ from framework.ir import Source, Stop
 from framework.ops.definition import GradState
 from framework.ops.pytorch.arguments import encode
 from framework.ops.pytorch.description import reads_only_shape
-from framework.tracing.aliases import Aliases, Cut
-from framework.tracing.derivatives import Questions
-from framework.tracing.outside import Outside
+from framework.tracing.aliases import Aliases, Detachment
+from framework.tracing.derivatives import DerivativeTrials
 from framework.tracing.randomness import record_random
+from framework.tracing.round_trips import RoundTrips
 from framework.tracing.schemas import Schema, decomposed, is_flat, kind_of, schema_of
 from framework.tracing.state import Undo
-from framework.tracing.tape import Record, Slots, Tape, Value, as_list
+from framework.tracing.tape import Record, Tape, TapeSlots, TapeValue, as_list
 
 _PLACEMENT = ("device", "pin_memory", "layout", "non_blocking", "generator")
 _STATISTICS = ("running_mean", "running_var")
@@ -37,8 +37,8 @@ class Recorder(TorchDispatchMode):
     def __init__(self, tape: Tape, undo: Undo | None = None, only_model: bool = False) -> None:
         super().__init__()
         self.tape, self.undo, self.only_model = tape, undo, only_model
-        self.aliases, self.questions = Aliases(tape), Questions()
-        self.outside = Outside(tape, self.aliases)
+        self.aliases, self.trials = Aliases(tape), DerivativeTrials()
+        self.round_trips = RoundTrips(tape, self.aliases)
         self.paused = False
         self.sleeps_until: int | None = None  # an epoch: nothing is recorded before the model runs in it
         self.call = ""  # the torch function that the user's code is in
@@ -81,7 +81,7 @@ class Recorder(TorchDispatchMode):
                 return self._run(schema, given, lambda: func(*args, **kwargs))
             return func(*args, **kwargs)
 
-    def read(self, tensor: Tensor) -> Value:
+    def read(self, tensor: Tensor) -> TapeValue:
         value = self.aliases.read(tensor)
         if self.freezes and not tensor.requires_grad and tensor in self.freezes:
             return self.tape.cut(value, "requires_grad_(False)", "torch.requires_grad", self.freezes[tensor])
@@ -89,14 +89,14 @@ class Recorder(TorchDispatchMode):
             value.live = True  # it may have been frozen when it was first read
         return value
 
-    def cut_here(self, how: str) -> Cut:
+    def cut_here(self, how: str) -> Detachment:
         for function, file, word in (
             ("deepcopy", "copy.py", "copy.deepcopy()"),
             ("state_dict", "module.py", "state_dict()"),
         ):
             if self.tape.frames.inside(function, file):
                 how = word
-        return Cut(how, self.tape.frames.here())
+        return Detachment(how, self.tape.frames.here())
 
     def stop_in_force(self) -> Stop | None:
         """Why autograd is not recording, if it is not."""
@@ -111,7 +111,7 @@ class Recorder(TorchDispatchMode):
     def _matters(self, schema: Schema, given: dict[str, Any]) -> bool:
         if any(tensor.is_meta for value in given.values() for tensor in _tensors(value)):
             return False  # torch is only working out a shape
-        if not self.only_model or self.tape.modules or self.outside.operands or schema.name == "lift_fresh":
+        if not self.only_model or self.tape.modules or self.round_trips.operands or schema.name == "lift_fresh":
             return True
         written = (tensor for name in schema.written for tensor in _tensors(given[name]))
         if any(self.aliases.memory(tensor).owner for tensor in written):
@@ -141,13 +141,13 @@ class Recorder(TorchDispatchMode):
                 inputs[name] = [None if t is None else self.read(t) for t in held] if many else self.read(held)
                 stamps[name] = [*map(self.aliases.stamp, tensors)]
         example = given | dict.fromkeys(_STATISTICS) if statistics else given
-        question = self.questions.note(schema, example) if schema.is_aten and not schema.is_random else None
+        question = self.trials.note(schema, example) if schema.is_aten and not schema.is_random else None
         returned = run()
         for tensor in statistics:
             self.aliases.memory(tensor).unseen_changes += 1
         results = {name: each for name, each in schema.results_of(given, returned).items() if _tensors(each)}
         if not results:
-            self.outside.note_look(inputs)
+            self.round_trips.note_look(inputs)
             return returned
         if schema.name == "as_strided":
             outputs, record = {"out": self.aliases.window(given["self"], returned)}, None
@@ -166,22 +166,22 @@ class Recorder(TorchDispatchMode):
         returned = run()
         if name == "detach":
             word = {"tensor": "torch.tensor()", "new_tensor": "new_tensor()"}.get(self.call, "detach()")
-            self.aliases.bind_detached(returned, tensor, Cut(word, self.tape.frames.here()))
+            self.aliases.bind_detached(returned, tensor, Detachment(word, self.tape.frames.here()))
         elif name == "lift_fresh":
-            self.outside.enter(returned)
+            self.round_trips.enter(returned)
         elif name == "_local_scalar_dense":
-            self.outside.pass_as_number(tensor, returned, self.call)
-        elif name == "set" or tensor not in self.aliases.bindings or tuple(tensor.shape) != self.read(tensor).shape:
-            self.aliases.bindings.pop(tensor, None)  # it has other memory now, and is copied when it is next read
+            self.round_trips.pass_as_number(tensor, returned, self.call)
+        elif name == "set" or tensor not in self.aliases.holdings or tuple(tensor.shape) != self.read(tensor).shape:
+            self.aliases.holdings.pop(tensor, None)  # it has other memory now, and is copied when it is next read
         return returned
 
-    def _record(self, schema: Schema, given: dict[str, Any], inputs: Slots, results: dict[str, Any]) -> Record:
+    def _record(self, schema: Schema, given: dict[str, Any], inputs: TapeSlots, results: dict[str, Any]) -> Record:
         args = {name: encode(value) for name, value in given.items() if name not in inputs and name not in _PLACEMENT}
         if schema.name == "embedding":
             args["sparse"] = False
         first = next(iter(results.values()))
         no_grad = {name for name in inputs if reads_only_shape(schema.type, name)}
-        numbers = self.outside.numbers_among(schema, given, args)
+        numbers = self.round_trips.numbers_among(schema, given, args)
         if numbers.keys() & schema.takes_tensor and isinstance(first, Tensor):
             args["result_dtype"] = encode(first.dtype)
         inputs = {name: (inputs | numbers)[name] for name in (*given, "numbers") if name in inputs or name in numbers}
@@ -203,13 +203,13 @@ class Recorder(TorchDispatchMode):
             gradient=GradState.ZERO if is_flat(schema, given) else GradState.HAS_GRAD_MAKER,
             numbers=numbers.keys() & schema.takes_tensor,
             requiring={name for name, held in given.items() if any(each.requires_grad for each in _tensors(held))},
-            optional=self.outside.in_arithmetic,
+            optional=self.round_trips.in_arithmetic,
         )
         record.module = forward.module if forward else record.module
         record.bias = _bias(schema, given, self.call)
         return record
 
-    def _bind(self, schema: Schema, given: dict[str, Any], results: dict[str, Any], outputs: Slots) -> None:
+    def _bind(self, schema: Schema, given: dict[str, Any], results: dict[str, Any], outputs: TapeSlots) -> None:
         stop = self.stop_in_force()
         if torch.is_grad_enabled():
             self.no_grad_at = None
@@ -228,8 +228,8 @@ class Recorder(TorchDispatchMode):
                 else:
                     self.aliases.bind(tensor, value)
 
-    def _write(self, tensor: Tensor, value: Value, recorded_by_autograd: bool) -> None:
-        if self.aliases.bindings[tensor].value.shape != value.shape:  # out= resized it
+    def _write(self, tensor: Tensor, value: TapeValue, recorded_by_autograd: bool) -> None:
+        if self.aliases.holdings[tensor].value.shape != value.shape:  # out= resized it
             self.aliases.bind(tensor, value)
         else:
             self.aliases.write(tensor, value, recorded_by_autograd)
@@ -246,7 +246,7 @@ class Recorder(TorchDispatchMode):
         self.tape.records.clear()
         self._forward.clear()
         self.aliases.forget_constants()
-        self.outside.forget()
+        self.round_trips.forget()
 
 
 def _tensors(held: Any) -> list[Tensor]:

@@ -24,8 +24,8 @@ from framework.tracing.frames import Frames, is_users
 from framework.tracing.owners import Owners
 from framework.tracing.program import build_program
 from framework.tracing.recorder import Recorder
-from framework.tracing.step import read_loss
-from framework.tracing.tape import Tape, Value, as_list
+from framework.tracing.step_function import read_loss
+from framework.tracing.tape import Tape, TapeValue, as_list
 from framework.tracing.updates import held_by
 from framework.tracing.watching import patched, watching
 
@@ -50,7 +50,7 @@ class _Script:
         self.recorder = Recorder(Tape(Frames(), _MOST_UNUSED_OPS), only_model=True)
         self.recorder.sleeps_until = max(step - _LOOK_BACK, 0)
         self.calls = Calls(self.recorder, self._before_backward)
-        self.loss: Value | None = None
+        self.loss: TapeValue | None = None
         self.notes: list[str] = []
         self._unscaled: Any = WeakIdKeyDictionary()
         self._cleared: dict[Optimizer, int] = {}  # the epoch of each one's last zero_grad

@@ -23,7 +23,7 @@ _LARGEST_DENSE = 1 << 26  # elements; a sparse tensor with more is left without 
 
 
 @dataclass(eq=False, slots=True)
-class Value:
+class TapeValue:
     """One tensor's contents at one time. A leaf has no producer, and has a private copy as `data`."""
 
     dtype: torch.dtype
@@ -37,7 +37,7 @@ class Value:
     tensor: Tensor | None = None  # the user's own tensor, for a leaf that stands for one
     hint: str = ""  # what to call a leaf that no module owns
     source: Source | None = None
-    returned_as: Value | None = None  # for the result inside a custom Function, the result outside
+    returned_as: TapeValue | None = None  # for the result inside a custom Function, the result outside
 
     @property
     def is_float(self) -> bool:
@@ -45,14 +45,14 @@ class Value:
 
 
 # A slot holds one value or a list, as the op's argument does.
-Slots = dict[str, Any]
+TapeSlots = dict[str, Any]
 
 
 @dataclass(eq=False, slots=True)
 class Record:
     type: str
-    inputs: Slots
-    outputs: Slots
+    inputs: TapeSlots
+    outputs: TapeSlots
     args: dict[str, Any]
     source: Source | None
     module: nn.Module | None
@@ -73,14 +73,14 @@ class Record:
     saves: dict[str, set[str]] = field(default_factory=dict)  # for each input slot, the slots that its gradient needs
 
     @property
-    def reads(self) -> Iterator[Value]:
+    def reads(self) -> Iterator[TapeValue]:
         return values_in(self.inputs.values())
 
     @property
-    def writes(self) -> Iterator[Value]:
+    def writes(self) -> Iterator[TapeValue]:
         return values_in(self.outputs.values())
 
-    def redirect(self, replacements: dict[Value, Value]) -> None:
+    def redirect(self, replacements: dict[TapeValue, TapeValue]) -> None:
         for slot, held in self.inputs.items():
             many = isinstance(held, list)
             self.inputs[slot] = (
@@ -92,11 +92,11 @@ def as_list(held: Any) -> list[Any]:
     return list(held) if isinstance(held, list | tuple) else [held]
 
 
-def values_in(slots: Iterable[Any]) -> Iterator[Value]:
+def values_in(slots: Iterable[Any]) -> Iterator[TapeValue]:
     return (value for held in slots for value in as_list(held) if value is not None)
 
 
-def history(values: Iterable[Value], enter: Callable[[Record], bool] = lambda record: True) -> list[Record]:
+def history(values: Iterable[TapeValue], enter: Callable[[Record], bool] = lambda record: True) -> list[Record]:
     """The records that `values` depend on, each after those that it reads."""
     ordered: list[Record] = []
     seen: set[Record] = set()
@@ -135,15 +135,17 @@ class Tape:
         self.epoch = 0
         self.clock = itertools.count()
 
-    def value(self, like: Tensor | Value) -> Value:
-        return Value(like.dtype, () if getattr(like, "is_nested", False) else tuple(like.shape), self.epoch)
+    def value(self, like: Tensor | TapeValue) -> TapeValue:
+        return TapeValue(like.dtype, () if getattr(like, "is_nested", False) else tuple(like.shape), self.epoch)
 
-    def constant(self, tensor: Tensor, hint: str = "constant") -> Value:
+    def constant(self, tensor: Tensor, hint: str = "constant") -> TapeValue:
         value = self.value(tensor)
         value.data, value.hint, value.source = private_copy(tensor), hint, self.frames.here()
         return value
 
-    def add(self, type: str, inputs: Slots, outputs: Slots, source: Source | None = None, **fields: Any) -> Record:
+    def add(
+        self, type: str, inputs: TapeSlots, outputs: TapeSlots, source: Source | None = None, **fields: Any
+    ) -> Record:
         module = self.modules[-1] if self.modules else None
         args = fields.pop("args", {})
         record = Record(type, inputs, outputs, args, source or self.frames.here(), module, next(self.clock), **fields)
@@ -154,13 +156,13 @@ class Tape:
         self.records.append(record)
         return record
 
-    def derive(self, type: str, like: Tensor | Value, inputs: Slots, **fields: Any) -> Value:
+    def derive(self, type: str, like: Tensor | TapeValue, inputs: TapeSlots, **fields: Any) -> TapeValue:
         """The one result of an op that the capture makes up."""
         result = self.value(like)
         self.add(type, inputs, {"out": result}, optional=True, **fields)
         return result
 
-    def cut(self, value: Value, how: str, type: str = "torch.detach", source: Source | None = None) -> Value:
+    def cut(self, value: TapeValue, how: str, type: str = "torch.detach", source: Source | None = None) -> TapeValue:
         """`value` again, with its gradient stopped. Cutting a constant changes nothing."""
         if not value.tracked or not value.is_float:
             return value
@@ -169,14 +171,14 @@ class Tape:
         result.stop, result.live = Stop(how, str(source or how)), False
         return result
 
-    def without_derivative(self, value: Value, type: str) -> Value:
+    def without_derivative(self, value: TapeValue, type: str) -> TapeValue:
         """`value` was computed with autograd off, and then given a history that raises if a gradient reaches it."""
         for record in history([value], lambda each: value.stop is not None and next(each.writes).stop == value.stop):
             for result in record.writes:
                 result.stop = None
         return self.derive(type, value, {"self": value}, gradient=GradState.MISSING)
 
-    def fixed(self, type: str, tensor: Tensor, depends_on: list[Value], **fields: Any) -> Value:
+    def fixed(self, type: str, tensor: Tensor, depends_on: list[TapeValue], **fields: Any) -> TapeValue:
         """A value that depends on others in a way that cannot be run again, so it replays as it was recorded."""
         fields.setdefault("gradient", GradState.NON_DIFFERENTIABLE)
         inputs = {"self": depends_on, "recorded": self.constant(tensor, "recorded")}

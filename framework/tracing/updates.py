@@ -29,7 +29,7 @@ class Updates:
     def end(self, optimizer: Optimizer) -> None:
         recorder, (paused, versions) = self.recorder, self._running.pop()
         for tensor, version in zip(held_by(optimizer), versions or (), strict=False):
-            if tensor.grad is None or tensor not in recorder.aliases.bindings:
+            if tensor.grad is None or tensor not in recorder.aliases.holdings:
                 continue
             if tensor._version == version:  # it wrote through .data
                 recorder.aliases.memory(tensor).unseen_changes += 1

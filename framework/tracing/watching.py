@@ -75,7 +75,7 @@ def _new_parameter(cls: Any, data: Tensor | None = None, requires_grad: bool = T
         with calls.recorder.pause():
             if calls.aliases.is_tracked(data):
                 calls.cut(parameter, data, "nn.Parameter()")
-                if parameter in calls.aliases.bindings:
+                if parameter in calls.aliases.holdings:
                     calls.rewrapped[parameter] = calls.aliases.read(parameter), calls.tape.constant(parameter)
     return parameter
 

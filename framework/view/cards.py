@@ -213,10 +213,10 @@ class Cards:
                         result.append(self._leaf(value))
                     else:
                         self.of_value[value] = item
-                        if value.var.is_parameter and any(read in node.sources for node in item.nodes):
+                        if value.var.is_parameter and any(read in node.grad_inputs for node in item.nodes):
                             item.parameters.append(value)
                 used = [value for value in item.outputs if value in self._readers or value is self.loss]
-                results = [value for node in item.nodes for value in node.results]
+                results = [value for node in item.nodes for value in node.grad_outputs]
                 item.shown = [v for v in used if v.var.kind != "other"][:MOST_ROWS] or (results or item.outputs)[:1]
                 result.append(item)
         return result

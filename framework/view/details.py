@@ -12,8 +12,8 @@ from framework.ir import Operator, Program, Source, Variable, grad_var_name
 from framework.ops.binding import GRAD
 from framework.ops.grad_maker import grad_layout
 from framework.view import words
+from framework.view.captions import leaf_kind
 from framework.view.cards import Card, Group, Item
-from framework.view.faces import leaf_kind
 from framework.view.flows import Flows
 
 if TYPE_CHECKING:
@@ -114,9 +114,9 @@ class Details:
         layout, active = grad_layout(node.op, node.info), self.flows.active
         kept = [*(node.reads[slot] for slot in layout.inputs), *(node.writes[slot] for slot in layout.outputs)]
         rows = {
-            "takes": [grad_var_name(value.name) for value in node.results if value in active],
+            "takes": [grad_var_name(value.name) for value in node.grad_outputs if value in active],
             "keeps": [value.name for values in kept for value in values if value],
-            "gives": [grad_var_name(value.name) for value in node.sources if value in active],
+            "gives": [grad_var_name(value.name) for value in node.grad_inputs if value in active],
         }
         yield from ([verb, ", ".join(names[:MOST_VARIABLES])] for verb, names in rows.items() if names)
 

@@ -8,8 +8,8 @@ from framework.backward.graph import Graph
 from framework.diagnostics import Report
 from framework.diagnostics.engine import diagnose_graph
 from framework.ir import InvalidArgumentError, Program
+from framework.view.captions import Side
 from framework.view.dot_file import dot_file
-from framework.view.faces import Side
 from framework.view.page import page
 from framework.view.svg_file import svg_file
 from framework.view.viewer import SIDES, Viewer

@@ -29,14 +29,16 @@ class Flows:
         """Whether the backward pass has a grad op for this node."""
         if node.info.gradient is GradState.MISSING:
             return False
-        return not self.active.isdisjoint(node.results) and not self.active.isdisjoint(node.sources)
+        return not self.active.isdisjoint(node.grad_outputs) and not self.active.isdisjoint(node.grad_inputs)
 
     def has_grad_op(self, item: Item) -> bool:
         return any(self.differentiates(node) for card in self.outline.inside(item) for node in card.nodes)
 
     def carries(self, read: Value, reader: Card) -> bool:
         """Whether `reader` sends a gradient back to a value that it reads."""
-        return read in self.active and any(read in node.sources and self.differentiates(node) for node in reader.nodes)
+        return read in self.active and any(
+            read in node.grad_inputs and self.differentiates(node) for node in reader.nodes
+        )
 
     def partials(self, value: Value) -> int:
         """How many partial gradients a value gets. More than one are summed."""
@@ -44,7 +46,7 @@ class Flows:
             return 0
         readers = [node for node in dict.fromkeys(value.consumers) if self.differentiates(node)]
         merges = {node.op for node in readers if node.info is MERGE}  # a loop or branch has one grad op
-        ops = sum(node.sources.count(value) for node in readers if node.info is not MERGE)
+        ops = sum(node.grad_inputs.count(value) for node in readers if node.info is not MERGE)
         return ops + len(merges) + (value in self.reach.targets)
 
     def blamed(self, diagnostic: Diagnostic) -> Card | None:
@@ -97,6 +99,6 @@ class Flows:
             card
             for value, card in self.outline.cards.of_value.items()
             if value.var in stopped
-            and (value.producer.sources if value.producer else value.var.is_parameter)
-            and any(value in node.sources and not reached.isdisjoint(node.results) for node in value.consumers)
+            and (value.producer.grad_inputs if value.producer else value.var.is_parameter)
+            and any(value in node.grad_inputs and not reached.isdisjoint(node.grad_outputs) for node in value.consumers)
         ]

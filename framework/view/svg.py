@@ -7,8 +7,8 @@ from html import escape
 
 from framework.ops.definition import GradState
 from framework.view import words
+from framework.view.captions import HEAD, ROW, SMALL_CHAR, Caption, Captions, Row, Side
 from framework.view.cards import Group, Item
-from framework.view.faces import HEAD, ROW, SMALL_CHAR, Face, Faces, Row, Side
 from framework.view.layout import Layout, Point, Rect
 
 _SWITCH = (
@@ -48,13 +48,13 @@ def legend_entries() -> list[tuple[str, str]]:
     ]
 
 
-def side_svg(faces: Faces, layout: Layout, side: Side) -> str:
+def side_svg(captions: Captions, layout: Layout, side: Side) -> str:
     """One side's shapes, to go inside an <svg>."""
-    scene, grad = faces.scene, side == "grad"
+    scene, grad = captions.scene, side == "grad"
     parts = [_frame(frame, layout.rects[frame]) for frame in scene.frames if grad or not frame.stored]
     for edge in scene.edges:
         if grad or not edge.head.stored:
-            classes, points = faces.edge_classes(edge), layout.curves[edge]
+            classes, points = captions.edge_classes(edge), layout.curves[edge]
             upward = grad and not edge.head.stored
             arrow = "" if upward and "flows" not in classes else _arrow(points[::-1] if upward else points)
             ends = f'data-tail="{edge.tail.id}" data-head="{edge.head.id}"'
@@ -67,7 +67,7 @@ def side_svg(faces: Faces, layout: Layout, side: Side) -> str:
     for box in scene.boxes:
         if grad or not box.stored:
             flipped = bool(scene.leaving[box]) and box not in leftward
-            parts.append(_box(box, faces.face(box, side), layout.rects[box], flipped))
+            parts.append(_box(box, captions.caption(box, side), layout.rects[box], flipped))
     return f'<g class="side {side}-side">{"".join(parts)}</g>'
 
 
@@ -109,33 +109,37 @@ def _sign(x: float, y: float, opened: bool) -> str:
     )
 
 
-def _box(box: Item, face: Face, rect: Rect, flipped: bool) -> str:
+def _box(box: Item, caption: Caption, rect: Rect, flipped: bool) -> str:
     width, height = rect.width, rect.height
     if isinstance(box, Group):
         parts = [_rect("stack", 6, 5, width, height - 10, 7), _rect("plate", 0, 0, width, height, 8)]
-        parts += [text(face.title, 30, 20, "title"), text(face.note, 10, 37, "small"), _sign(width - 16, 15, False)]
-        parts += [glyph(face.state, 16, 15)] if face.state else []
+        parts += [
+            text(caption.title, 30, 20, "title"),
+            text(caption.note, 10, 37, "small"),
+            _sign(width - 16, 15, False),
+        ]
+        parts += [glyph(caption.state, 16, 15)] if caption.state else []
     elif box.op is None:
-        parts = [_rect("plate", 0, 0, width, height, height / 2), text(face.title, 11, 17.5, "small")]
-        parts.append(_row(face.below[0], 3, width - 2, indent=17 + len(face.title) * SMALL_CHAR))
+        parts = [_rect("plate", 0, 0, width, height, height / 2), text(caption.title, 11, 17.5, "small")]
+        parts.append(_row(caption.below[0], 3, width - 2, indent=17 + len(caption.title) * SMALL_CHAR))
     else:
-        top = ROW * len(face.above)
+        top = ROW * len(caption.above)
         parts = [_rect("plate", 0, 0, width, height, 7), _rect("band", 2, top + 2, width - 4, HEAD - 3, 5)]
-        parts.append(text(face.title, 28 if face.state else 10, top + 18, "title"))
-        parts += [glyph(face.state, 15, top + 13.5)] if face.state else []
-        parts += [_row(row, 1 + ROW * number, width, "weight") for number, row in enumerate(face.above)]
-        parts += [_row(row, top + HEAD - 1 + ROW * number, width) for number, row in enumerate(face.below)]
-    parts.insert(0, _rect("halo", -4, -4, width + 8, height + 8, 17 if "leaf" in face.classes else 11))
-    if face.label and flipped and not face.pill:
-        parts.append(text(face.label, width / 2 - 9, height + 17, "label flipped"))
-    elif face.label:
-        parts.append(text(face.label, width / 2 + 9, height + 17, "label"))
-    if face.pill:
-        parts.append(_badge("pill", face.pill, width / 2 - 9, height + 5))
-    if face.tag:
-        parts.append(_badge("tag", face.tag, max(width + 14, width / 2 + 22 + len(face.tag) * 6.1), -12))
+        parts.append(text(caption.title, 28 if caption.state else 10, top + 18, "title"))
+        parts += [glyph(caption.state, 15, top + 13.5)] if caption.state else []
+        parts += [_row(row, 1 + ROW * number, width, "weight") for number, row in enumerate(caption.above)]
+        parts += [_row(row, top + HEAD - 1 + ROW * number, width) for number, row in enumerate(caption.below)]
+    parts.insert(0, _rect("halo", -4, -4, width + 8, height + 8, 17 if "leaf" in caption.classes else 11))
+    if caption.label and flipped and not caption.pill:
+        parts.append(text(caption.label, width / 2 - 9, height + 17, "label flipped"))
+    elif caption.label:
+        parts.append(text(caption.label, width / 2 + 9, height + 17, "label"))
+    if caption.pill:
+        parts.append(_badge("pill", caption.pill, width / 2 - 9, height + 5))
+    if caption.tag:
+        parts.append(_badge("tag", caption.tag, max(width + 14, width / 2 + 22 + len(caption.tag) * 6.1), -12))
     place = f'transform="translate({rect.x:.1f} {rect.y:.1f})"'
-    return f'<g class="box {" ".join(face.classes)}" data-id="{box.id}" {place}>{"".join(parts)}</g>'
+    return f'<g class="box {" ".join(caption.classes)}" data-id="{box.id}" {place}>{"".join(parts)}</g>'
 
 
 def _row(row: Row, y: float, width: float, kind: str = "", indent: float = 10) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from framework.view import assets, svg
-from framework.view.faces import SMALL_CHAR, Side
+from framework.view.captions import SMALL_CHAR, Side
 from framework.view.viewer import Viewer
 
 _TITLES = {"forward": "Forward pass", "grad": "Backward pass"}
@@ -14,13 +14,13 @@ MARGIN, TOP, LINE = 30, 44, 22
 
 
 def svg_file(viewer: Viewer, sides: Sequence[Side]) -> str:
-    faces, layout = viewer.placed()
+    captions, layout = viewer.placed()
     parts, x, bottom = [], float(MARGIN), 0.0
     for side in sides:
         area = svg.extent(layout, side)
         parts.append(svg.text(_TITLES[side], x + 20, 28, "title"))
         shift = f"translate({x - area.x:.1f} {TOP - area.y:.1f})"
-        parts.append(f'<g transform="{shift}">{svg.side_svg(faces, layout, side)}</g>')
+        parts.append(f'<g transform="{shift}">{svg.side_svg(captions, layout, side)}</g>')
         x, bottom = x + area.width + 3 * MARGIN, max(bottom, TOP + area.height)
     width, x, y = max(x, 400), MARGIN, bottom + LINE
     for mark, meaning in svg.legend_entries():

@@ -8,9 +8,9 @@ from dataclasses import astuple
 
 from framework.diagnostics import Diagnostic, Report
 from framework.ir import NotFoundError, Operator
+from framework.view.captions import Captions, Side, size_of
 from framework.view.cards import Card, Group, Item, enclosing
 from framework.view.details import Data, Details
-from framework.view.faces import Faces, Side, size_of
 from framework.view.flows import Flows
 from framework.view.layout import Layout, lay_out
 from framework.view.outline import Outline
@@ -87,7 +87,7 @@ class Viewer:
             self.reveal(card)
         return card
 
-    def placed(self) -> tuple[Faces, Layout]:
+    def placed(self) -> tuple[Captions, Layout]:
         key = frozenset(self.opened)
         if key not in self._layouts:
             scene = Scene(self.outline, key)
@@ -97,14 +97,14 @@ class Viewer:
             self._layouts[key] = scene, lay_out(scene, sizes)
         scene, layout = self._layouts[key]
         marked = self.outline.cards.card_of(self.current) if self.current else None
-        return Faces(scene, self.flows, self.path, marked, self.hidden_gradients), layout
+        return Captions(scene, self.flows, self.path, marked, self.hidden_gradients), layout
 
     def picture(self) -> Data:
         """What the canvas needs to draw the view and to answer a click without asking again."""
-        faces, layout = self.placed()
-        details, scene = Details(self.flows, self.hidden_gradients), faces.scene
+        captions, layout = self.placed()
+        details, scene = Details(self.flows, self.hidden_gradients), captions.scene
         return {
-            "svg": {side: side_svg(faces, layout, side) for side in SIDES},
+            "svg": {side: side_svg(captions, layout, side) for side in SIDES},
             "extent": {side: astuple(extent(layout, side)) for side in SIDES},
             "rects": {item.id: [round(each) for each in astuple(rect)] for item, rect in layout.rects.items()},
             "parents": {item.id: item.parent.id for item in layout.rects if item.parent},

@@ -63,7 +63,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
                 if (stats := numbers.values.get(value.name))
             ),
             help="No toggle helps. Move the op's input out of its flat range, or start a zero factor at another value.",
-            vars=[value.name for value in node.results],
+            vars=[value.name for value in node.grad_outputs],
             parameters=names,
         )
 
@@ -72,9 +72,9 @@ def _where_it_dies(analysis: Analysis, numbers: LiveNumbers, zero: set[Value]) -
     """The op at which each zero gradient became zero; None where that is harmless or another rule's business."""
     blame: dict[Value, Node | None] = {}
     for node in reversed(analysis.graph.nodes):
-        arriving = max((numbers.gradient_of[v].norm for v in node.results if v in numbers.gradient_of), default=0)
-        inherited = [blame[value] for value in node.results if value in blame]
-        for value in (value for value in node.sources if value in zero and not blame.get(value)):
+        arriving = max((numbers.gradient_of[v].norm for v in node.grad_outputs if v in numbers.gradient_of), default=0)
+        inherited = [blame[value] for value in node.grad_outputs if value in blame]
+        for value in (value for value in node.grad_inputs if value in zero and not blame.get(value)):
             if arriving and node.info is not MERGE:  # a merge only hands on what the ops in the blocks gave
                 blame[value] = None if is_bias(value, node) or arriving < UNDERFLOW else node
             elif inherited:

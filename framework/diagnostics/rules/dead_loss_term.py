@@ -40,7 +40,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     dead = [
         value for value in live_terms if value not in alive and value in varying and value is not analysis.loss.value
     ]
-    seen: set[Hashable] = {loser.cut.cause for loser in analysis.losers}
+    seen: set[Hashable] = {group.cut.cause for group in analysis.cut_off}
     for term in sorted(dead, key=lambda value: value.order)[:MOST_TRIALS]:
         if term.producer is None or _is_deliberate(analysis, term, live_terms, alive, varying):
             continue
@@ -63,7 +63,7 @@ def _is_deliberate(analysis: Analysis, term: Value, terms: set[Value], alive: se
         for value in parts
         if value not in alive and value.producer is not None and value.var in analysis.stopped
         for node in value.consumers
-        for result in node.results
+        for result in node.grad_outputs
     )
 
 
@@ -74,7 +74,7 @@ def _is_target(path: list[Value], alive: set[Value], nonzero: set[Value]) -> boo
         for value in path
         if value not in alive and not value.var.is_scalar
         for node in value.consumers
-        for result in node.results
+        for result in node.grad_outputs
     )
 
 

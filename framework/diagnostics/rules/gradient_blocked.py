@@ -27,4 +27,4 @@ RULE = Rule(
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    return cut_findings(RULE, analysis, analysis.losers_to(CutKind.FLAG), "gets no gradient", "get no gradient")
+    return cut_findings(RULE, analysis, analysis.cut_off_by(CutKind.FLAG), "gets no gradient", "get no gradient")

@@ -29,8 +29,8 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     if not analysis.nothing_learns:
         return
     nothing = "no gradient, and no other parameter does"
-    yield from cut_findings(RULE, analysis, analysis.losers, f"gets {nothing}", f"get {nothing}")
-    if analysis.losers:
+    yield from cut_findings(RULE, analysis, analysis.cut_off, f"gets {nothing}", f"get {nothing}")
+    if analysis.cut_off:
         return
     if analysis.loss and analysis.loss_is_constant:
         names, producer = [value.name for value in analysis.learners], analysis.loss.value.producer

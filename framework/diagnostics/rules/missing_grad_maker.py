@@ -47,7 +47,7 @@ def _finding(analysis: Analysis, node: Node) -> Diagnostic:
         advice = instead
     elif fix.loses:
         advice = f"{stopping} hides the error, but silently freezes {words.listing(fix.loses)}. {instead}"
-    elif not analysis.reach.needed.isdisjoint(node.sources):
+    elif not analysis.reach.needed.isdisjoint(node.grad_inputs):
         advice = f"{stopping} drops the part of the gradient that runs through {name}; no parameter loses all of it."
     else:
         advice = f"{stopping} is harmless here: nothing before {name} needs a gradient."

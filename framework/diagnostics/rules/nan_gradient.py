@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
-from framework.diagnostics.nan_trace import Origin, Tracer
+from framework.diagnostics.nan_trace import NonFinite, Tracer
 from framework.diagnostics.rule import Rule
 from framework.diagnostics.step import TrainingStep
 from framework.ops.info import describe
@@ -42,7 +42,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     step, tracer = numbers.step, Tracer()
     step(observer=tracer)
     victims: dict[str | None, list[str]] = {}
-    origins: dict[str | None, Origin] = {}
+    origins: dict[str | None, NonFinite] = {}
     at_loss = tracer.origins.get(step.loss or "")
     for value in (None, *numbers.not_finite):
         # Once the loss is not finite, everything after it follows from that one cause.
@@ -56,7 +56,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         yield _finding(step, origin, victims[key], at_loss is not None)
 
 
-def _finding(step: TrainingStep, origin: Origin, parameters: list[str], in_loss: bool) -> Diagnostic:
+def _finding(step: TrainingStep, origin: NonFinite, parameters: list[str], in_loss: bool) -> Diagnostic:
     op = step.original(origin.op)
     kind = describe(op).kind if op else ""
     advice = next((text for kinds, text in _ADVICE.items() if kind in kinds), "Keep its inputs finite and in range")

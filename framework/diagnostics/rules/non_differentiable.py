@@ -26,5 +26,5 @@ RULE = Rule(
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    losers = analysis.losers_to(CutKind.NON_DIFFERENTIABLE)
-    return cut_findings(RULE, analysis, losers, "gets no gradient", "get no gradient")
+    cut_off = analysis.cut_off_by(CutKind.NON_DIFFERENTIABLE)
+    return cut_findings(RULE, analysis, cut_off, "gets no gradient", "get no gradient")

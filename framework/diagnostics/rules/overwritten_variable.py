@@ -32,7 +32,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     # One line of code is one cause, however often it runs and however many tensors it writes.
     causes: dict[Any, tuple[Node, Node, list[str]]] = {}
     for node in analysis.graph.nodes:
-        if node.op.role != "forward" or "loses" not in node.op.attrs or reach.intended.isdisjoint(node.results):
+        if node.op.role != "forward" or "loses" not in node.op.attrs or reach.intended.isdisjoint(node.grad_outputs):
             continue
         for saved, needed_for, by in _entries(node.op.attrs["loses"]):
             waiting = any(values.get(name) in reach.needed for name in needed_for)

@@ -38,7 +38,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     for group in _by_dead_end(unused):
         names = [value.name for value in group]
         reader = max((node for value in group for node in _readers(value)), key=lambda node: node.order, default=None)
-        ends = [value.name for value in reader.results or reader.outputs] if reader else []
+        ends = [value.name for value in reader.grad_outputs or reader.outputs] if reader else []
         yield RULE.finding(
             words.subject(names, "is", "are") + " not used by the loss",
             reader.op if reader else None,

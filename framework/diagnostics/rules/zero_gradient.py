@@ -24,4 +24,4 @@ RULE = Rule(
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
     always_zero = "a gradient that is always zero"
-    return cut_findings(RULE, analysis, analysis.losers_to(CutKind.ZERO), f"gets {always_zero}", f"get {always_zero}")
+    return cut_findings(RULE, analysis, analysis.cut_off_by(CutKind.ZERO), f"gets {always_zero}", f"get {always_zero}")

@@ -9,7 +9,7 @@ from typing import Any
 from framework.ir import UnimplementedError
 from framework.ops.definition import Kernel, Slot
 from framework.ops.lazy import Tensor, torch
-from framework.ops.pytorch import memory
+from framework.ops.pytorch import strides
 from framework.ops.pytorch.allowed import is_allowed
 from framework.ops.pytorch.arguments import decode
 from framework.ops.pytorch.aten import run_aten
@@ -74,13 +74,13 @@ def _rebuild(tensors: Tensors, args: Arguments, device: torch.device) -> Tensor:
 
 
 def _window(tensors: Tensors, args: Arguments, device: torch.device) -> Tensor:
-    return memory.window(tensors["self"], args["layout"], args["part"])
+    return strides.window(tensors["self"], args["layout"], args["part"])
 
 
 def _overwrite(tensors: Tensors, args: Arguments, device: torch.device) -> Tensor:
     """`self` after a write. One that autograd did not see leaves the gradient with the old contents."""
     old, value = tensors["self"], tensors["value"]
-    new = memory.overlaid(old, args["layout"], value, args["part"]) if "part" in args else value
+    new = strides.overlaid(old, args["layout"], value, args["part"]) if "part" in args else value
     if not args.get("keeps_history") or value.requires_grad or not old.requires_grad:
         return new
     result = old.to(new.dtype).clone()

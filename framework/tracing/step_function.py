@@ -17,7 +17,7 @@ from framework.tracing.owners import Owners, named_contents
 from framework.tracing.program import build_program
 from framework.tracing.recorder import Recorder
 from framework.tracing.state import Undo
-from framework.tracing.tape import Tape, Value, history
+from framework.tracing.tape import Tape, TapeValue, history
 from framework.tracing.watching import watching
 
 
@@ -49,11 +49,11 @@ def capture(
             _add_new_parts(owners, model, calls)
             finished = finish(calls, loss)
         finally:
-            calls.recorder.outside.following = False
+            calls.recorder.round_trips.following = False
     return build_program(finished, owners, calls.aliases)
 
 
-def read_loss(recorder: Recorder, loss: Any) -> Value:
+def read_loss(recorder: Recorder, loss: Any) -> TapeValue:
     with recorder.pause():
         if not isinstance(loss, Tensor):
             advice = " Return the tensor itself, without .item()." if isinstance(loss, float) else ""

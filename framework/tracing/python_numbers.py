@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from framework.tracing.outside import Outside
+    from framework.tracing.round_trips import RoundTrips
 
 
 class Traced:
     """Holds no tensor itself: it may end up in the user's logs, and outlive the capture."""
 
-    outside: weakref.ref[Outside]
+    round_trips: weakref.ref[RoundTrips]
     index: int
 
     @property
@@ -36,9 +36,9 @@ class TracedInt(Traced, int):
     pass
 
 
-def traced(number: float | int, outside: Outside, index: int) -> Any:
+def traced(number: float | int, round_trips: RoundTrips, index: int) -> Any:
     result = TracedFloat(number) if isinstance(number, float) else TracedInt(number)
-    result.outside, result.index = weakref.ref(outside), index
+    result.round_trips, result.index = weakref.ref(round_trips), index
     return result
 
 
@@ -48,8 +48,8 @@ def _method(operation: Callable[..., Any], reflected: bool = False) -> Callable[
             return NotImplemented
         operands = [*others, self] if reflected else [self, *others]
         result = operation(*(each.plain if isinstance(each, Traced) else each for each in operands))
-        outside = self.outside()
-        return outside.compute(operation, operands, result) if outside else result
+        round_trips = self.round_trips()
+        return round_trips.compute(operation, operands, result) if round_trips else result
 
     return method
 

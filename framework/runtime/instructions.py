@@ -14,7 +14,7 @@ from framework.ops.info import INPUT_OPS, MARKER_OPS, OpInfo, describe, written_
 
 
 @dataclass(slots=True)
-class Step:
+class Instruction:
     op: Operator
     work: Call | Flow
     copies: list[tuple[str, str]] = field(default_factory=list)  # (from, to), for ops that work in place
@@ -62,32 +62,32 @@ def require_kernels(ops: list[Operator]) -> None:
         )
 
 
-def prepare(ops: list[Operator]) -> list[Step]:
-    steps = []
+def prepare(ops: list[Operator]) -> list[Instruction]:
+    instructions = []
     constants: dict[str, Any] = {}
     for op in ops:
         if op.type in INPUT_OPS or op.type in MARKER_OPS:
             continue
         info = describe(op)
-        step = Step(op, flow_of(op) or _call(op, info, constants), written_back(op, info))
-        for name in step.writes:
+        instruction = Instruction(op, flow_of(op) or _call(op, info, constants), written_back(op, info))
+        for name in instruction.writes:
             constants.pop(name, None)
-        _note_constant(step, constants)
-        steps.append(step)
-    return steps
+        _note_constant(instruction, constants)
+        instructions.append(instruction)
+    return instructions
 
 
-def schedule_frees(steps: list[Step], keep: Collection[str]) -> None:
+def schedule_frees(instructions: list[Instruction], keep: Collection[str]) -> None:
     """Free each tensor after its last use, or all but its shape after the last use of its contents."""
     used, contents_used = set(keep), set(keep)
-    for step in reversed(steps):
-        reads, contents = step.reads, step.reads
-        if isinstance(step.work, Call) and (shape_only := step.work.definition.shape_only):
-            slots = zip(step.work.definition.inputs, step.work.inputs, strict=True)
+    for instruction in reversed(instructions):
+        reads, contents = instruction.reads, instruction.reads
+        if isinstance(instruction.work, Call) and (shape_only := instruction.work.definition.shape_only):
+            slots = zip(instruction.work.definition.inputs, instruction.work.inputs, strict=True)
             contents = [name for slot, names in slots if slot.name not in shape_only for name in names]
-            contents += [name for names in step.work.tensor_attrs.values() for name in names]
-        step.frees = [*{*reads, *step.writes} - used]
-        step.hollows = [*({*contents, *step.writes} & used) - contents_used]
+            contents += [name for names in instruction.work.tensor_attrs.values() for name in names]
+        instruction.frees = [*{*reads, *instruction.writes} - used]
+        instruction.hollows = [*({*contents, *instruction.writes} & used) - contents_used]
         used.update(reads)
         contents_used.update(contents)
 
@@ -103,10 +103,10 @@ def _call(op: Operator, info: OpInfo, constants: dict[str, Any]) -> Call:
     return call
 
 
-def _note_constant(step: Step, constants: dict[str, Any]) -> None:
+def _note_constant(instruction: Instruction, constants: dict[str, Any]) -> None:
     """Shapes and axes that are constant ops become attributes, so that no run reads them off the device."""
-    call = step.work
-    if not isinstance(call, Call) or len(step.writes) != 1 or call.tensor_attrs:
+    call = instruction.work
+    if not isinstance(call, Call) or len(instruction.writes) != 1 or call.tensor_attrs:
         return
     numbers = None
     if call.definition.constant:
@@ -114,10 +114,10 @@ def _note_constant(step: Step, constants: dict[str, Any]) -> None:
             numbers = call.definition.constant(call.attrs)
         except Exception:  # the kernel will report the bad attribute, with the op's place
             return
-    elif call.definition.type == "combine" and all(name in constants for name in step.reads):
-        numbers = [number for name in step.reads for number in constants[name]]
+    elif call.definition.type == "combine" and all(name in constants for name in instruction.reads):
+        numbers = [number for name in instruction.reads for number in constants[name]]
     if numbers is not None:
-        constants[step.writes[0]] = numbers if isinstance(numbers, list) else [numbers]
+        constants[instruction.writes[0]] = numbers if isinstance(numbers, list) else [numbers]
 
 
 def as_attribute(numbers: list[Any], is_list: bool) -> Any:

@@ -31,7 +31,7 @@ class Row:
 
 
 @dataclass(slots=True)
-class Face:
+class Caption:
     title: str
     classes: list[str]
     state: GradState | None = None
@@ -60,7 +60,7 @@ def leaf_kind(value: Value) -> str:
     return "param" if value.var.is_parameter else "state" if value.var.persistable else "feed"
 
 
-class Faces:
+class Captions:
     """`path` names the variables to light, and `marked` is the op whose grad op a lesson is on."""
 
     def __init__(
@@ -73,19 +73,19 @@ class Faces:
         homes = cards.of_name if path else {}
         self._lit = {scene.box_of(homes[name][0]) for name in path if name in homes}
 
-    def face(self, box: Item, side: Side) -> Face:
+    def caption(self, box: Item, side: Side) -> Caption:
         side = "forward" if box.stored else side
-        face = self._group(box, side) if isinstance(box, Group) else self._card(box, side)
+        caption = self._group(box, side) if isinstance(box, Group) else self._card(box, side)
         if findings := self.flows.findings(box):
-            face.classes.append(findings[0].severity)
-            face.tag = findings[0].code + (f" +{len(findings) - 1}" if findings[1:] else "")
-        face.classes += ["lit"] * (box in self._lit) + ["current"] * (box is self._marked) + ["stored"] * box.stored
+            caption.classes.append(findings[0].severity)
+            caption.tag = findings[0].code + (f" +{len(findings) - 1}" if findings[1:] else "")
+        caption.classes += ["lit"] * (box in self._lit) + ["current"] * (box is self._marked) + ["stored"] * box.stored
         leaving = [*self.scene.leaving[box]] or (box.shown if isinstance(box, Card) else [])
         labels = [*dict.fromkeys(filter(None, (self._label(value, side) for value in leaving[:8])))]
-        face.label = words.clipped(", ".join(labels[:2]) + ", …" * (len(labels) > 2), 44)
+        caption.label = words.clipped(", ".join(labels[:2]) + ", …" * (len(labels) > 2), 44)
         if box is self._loss and side == "forward" and not self.scene.leaving[box]:
-            face.label = f"loss {face.label}" if face.label.startswith("=") else "loss"
-        return face
+            caption.label = f"loss {caption.label}" if caption.label.startswith("=") else "loss"
+        return caption
 
     def edge_classes(self, edge: Edge) -> list[str]:
         flows = self.flows
@@ -98,41 +98,41 @@ class Faces:
         lit = edge.head in self._lit and any(value.name in self._path for value, _, _ in edge.reads)
         return classes + ["lit"] * lit + ["back"] * edge.loops_back
 
-    def _card(self, card: Card, side: Side) -> Face:
+    def _card(self, card: Card, side: Side) -> Caption:
         flows, rows = self.flows, [self._row(value, side) for value in card.shown]
         if card.op is None:
             kind = leaf_kind(card.outputs[0])
-            face = Face(kind, ["leaf", kind, *rows[0].classes], below=rows)
+            caption = Caption(kind, ["leaf", kind, *rows[0].classes], below=rows)
         else:
-            face = Face(words.clipped(short_type(card.op)), ["op"], below=rows)
-            face.above = [self._row(value, side) for value in card.parameters[:MOST_ROWS]]
+            caption = Caption(words.clipped(short_type(card.op)), ["op"], below=rows)
+            caption.above = [self._row(value, side) for value in card.parameters[:MOST_ROWS]]
             if not card.stored:
-                face.state = card.state
-                face.classes.append(words.STATE_CLASS[card.state])
+                caption.state = card.state
+                caption.classes.append(words.STATE_CLASS[card.state])
             if side == "grad" and flows.has_grad_op(card):
-                face.title += GRAD
-                face.classes.append("grad")
+                caption.title += GRAD
+                caption.classes.append("grad")
             elif side == "grad":
-                face.classes.append("absent")
+                caption.classes.append("absent")
         if side == "grad":
             partials = max((flows.partials(value) for value in card.shown), default=0)
             seeded = any(value in flows.reach.targets and value in flows.active for value in card.shown)
-            face.pill = f"sum of {partials}" if partials > 1 else "seed" if seeded else ""
-        return face
+            caption.pill = f"sum of {partials}" if partials > 1 else "seed" if seeded else ""
+        return caption
 
-    def _group(self, group: Group, side: Side) -> Face:
-        face = Face(words.clipped(group.title), ["group"], note=words.count(group.ops, "op"))
+    def _group(self, group: Group, side: Side) -> Caption:
+        caption = Caption(words.clipped(group.title), ["group"], note=words.count(group.ops, "op"))
         if group.stored:
-            return face
-        face.state = self.flows.worst_state(group)
-        face.classes.append(words.STATE_CLASS[face.state])
+            return caption
+        caption.state = self.flows.worst_state(group)
+        caption.classes.append(words.STATE_CLASS[caption.state])
         if parameters := self.flows.parameters(group):
             reached = sum(value in self.flows.active for value in parameters)
-            face.note += f" · {reached:,} of {words.count(len(parameters), 'param')} reached"
-            face.classes += ["starved"] * any(value.name in self.flows.starved for value in parameters)
+            caption.note += f" · {reached:,} of {words.count(len(parameters), 'param')} reached"
+            caption.classes += ["starved"] * any(value.name in self.flows.starved for value in parameters)
         if side == "grad":
-            face.classes.append("grad" if self.flows.has_grad_op(group) else "absent")
-        return face
+            caption.classes.append("grad" if self.flows.has_grad_op(group) else "absent")
+        return caption
 
     def _row(self, value: Value, side: Side) -> Row:
         flows, text = self.flows, value.name

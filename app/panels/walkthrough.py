@@ -5,7 +5,7 @@ from __future__ import annotations
 import streamlit as st
 
 from framework.ir import Operator
-from framework.teaching.stepper import BackwardStep, Derivation, backward_step, step_count, tensor_text
+from framework.teaching.derivations import BackwardStep, Derivation, backward_step, step_count, tensor_text
 from panels import markup, values
 from panels.markup import Html, tag
 from panels.workbench import Workbench

@@ -1,7 +1,7 @@
 from framework import diagnose
 from framework.formats.text import read_text
+from framework.teaching.kept_tensors import Kept, backward_memory
 from framework.teaching.lessons import lessons
-from framework.teaching.memory import Kept, backward_memory
 
 TENSOR = 256 * 256 * 4
 

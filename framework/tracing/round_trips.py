@@ -17,9 +17,9 @@ import torch
 from torch import Tensor
 
 from framework.tracing.aliases import Aliases
-from framework.tracing.numbers import Traced, is_round, round_factor, rounded, traced, usual_functions
+from framework.tracing.python_numbers import Traced, is_round, round_factor, rounded, traced, usual_functions
 from framework.tracing.schemas import Schema
-from framework.tracing.tape import Slots, Tape, Value, private_copy, values_in
+from framework.tracing.tape import Tape, TapeSlots, TapeValue, private_copy, values_in
 
 UNSEEN = object()  # the data of a constructor that torch does not show, such as from_numpy or FloatTensor
 _MOST_PIECES = 4096
@@ -27,21 +27,21 @@ _MOST_PIECES = 4096
 
 @dataclass(eq=False)
 class Exit:
-    value: Value
+    value: TapeValue
     contents: Tensor
     as_numpy: bool = False
     came_back: bool = False
 
 
-class Outside:
+class RoundTrips:
     def __init__(self, tape: Tape, aliases: Aliases) -> None:
         self.tape, self.aliases = tape, aliases
-        self.operands: dict[float, Value] = {}  # the traced numbers among the running call's arguments
+        self.operands: dict[float, TapeValue] = {}  # the traced numbers among the running call's arguments
         self.data: Any = UNSEEN  # what the running constructor was given
         self.wants_gradient = False  # and whether with requires_grad=True
         self.in_arithmetic = False
         self.following = True
-        self.looked_at: list[Value] = []  # what Python code has seen the contents of
+        self.looked_at: list[TapeValue] = []  # what Python code has seen the contents of
         self._thread = threading.get_ident()
         self._twins: list[Tensor] = []  # for each traced number, a tensor that holds the same value
         self._arrays: list[Exit] = []
@@ -52,7 +52,7 @@ class Outside:
         for exits in (self.looked_at, self._arrays, self._scalars, self._numbers):
             exits.clear()
 
-    def note_look(self, inputs: Slots) -> None:
+    def note_look(self, inputs: TapeSlots) -> None:
         self.looked_at += values_in(inputs.values())
 
     def leave_as_number(self, tensor: Tensor, number: Any, how: str) -> Any:
@@ -89,24 +89,24 @@ class Outside:
             return result
         finally:
             self.in_arithmetic = False
-        if twin not in self.aliases.bindings:
+        if twin not in self.aliases.holdings:
             return result
-        self._scalars[rounded(result)] = Exit(self.aliases.bindings[twin].value, twin)
+        self._scalars[rounded(result)] = Exit(self.aliases.holdings[twin].value, twin)
         return self._traced(result, twin)
 
     def note_operands(self, arguments: list[Any], is_arithmetic: bool) -> None:
         """Called with the arguments of each torch function, while they are still the user's own objects."""
         for each in _flattened(arguments, 2):
-            if isinstance(each, Traced) and each.outside() is self:
+            if isinstance(each, Traced) and each.round_trips() is self:
                 self.operands[each.plain] = self.aliases.read(self._twins[each.index])
             elif isinstance(each, float) and self._scalars and (value := self._recognise(each, is_arithmetic)):
                 self.operands[each] = value
             elif is_arithmetic and isinstance(each, float | np.float32) and (value := self._from_arrays(float(each))):
                 self.operands[float(each)] = value
 
-    def numbers_among(self, schema: Schema, given: dict[str, Any], args: dict[str, Any]) -> Slots:
-        """Slots for the op's arguments that are traced numbers. An index or a size stays fixed, as it was."""
-        slots: Slots = {}
+    def numbers_among(self, schema: Schema, given: dict[str, Any], args: dict[str, Any]) -> TapeSlots:
+        """TapeSlots for the op's arguments that are traced numbers. An index or a size stays fixed, as it was."""
+        slots: TapeSlots = {}
         for name, number in given.items() if self.operands else ():
             if type(number) in (int, float) and (value := self.operands.get(number)):
                 if isinstance(number, float) or name in schema.takes_tensor:
@@ -126,7 +126,7 @@ class Outside:
             self.aliases.memory(tensor, made_in_step=not from_numpy)
 
     def _leave(self, tensor: Tensor, how: str, type: str) -> Exit | None:
-        if tensor not in self.aliases.bindings and not self.aliases.is_tracked(tensor):
+        if tensor not in self.aliases.holdings and not self.aliases.is_tracked(tensor):
             return None
         value = self.aliases.read(tensor)
         self.looked_at.append(value)
@@ -144,10 +144,10 @@ class Outside:
 
     def _twin_or_plain(self, number: Any) -> Any:
         if isinstance(number, Traced):
-            return self._twins[number.index] if number.outside() is self else number.plain
+            return self._twins[number.index] if number.round_trips() is self else number.plain
         return number
 
-    def _recognise(self, number: float, is_operand: bool = False) -> Value | None:
+    def _recognise(self, number: float, is_operand: bool = False) -> TapeValue | None:
         """The value behind a plain float, where its digits prove what it was computed from."""
         if not is_round(number) and (exit := self._scalars.get(rounded(number))):
             exit.came_back = True
@@ -164,27 +164,27 @@ class Outside:
                 return self._computed_outside(number, [exit.value])
         return None
 
-    def _from_arrays(self, number: float) -> Value | None:
+    def _from_arrays(self, number: float) -> TapeValue | None:
         """Constants are float64, so a number that fits a float32 came from an array. So did a list's sum or mean."""
         exits = [exit for exit in self._arrays if not exit.came_back]
         if not exits or is_round(number):
             return None
         # A binary fraction such as 1/128 fits a float32 too, but with bits to spare.
         single = rounded(number) == number and math.frexp(number)[0] * 2**12 % 1 != 0
-        sources = [exit.value for exit in exits if (single if exit.as_numpy else _is_total(number, exit.contents))]
-        return self._computed_outside(number, sources) if sources else None
+        depends_on = [exit.value for exit in exits if (single if exit.as_numpy else _is_total(number, exit.contents))]
+        return self._computed_outside(number, depends_on) if depends_on else None
 
-    def _computed_outside(self, number: float, sources: list[Value]) -> Value:
+    def _computed_outside(self, number: float, depends_on: list[TapeValue]) -> TapeValue:
         with torch._C._DisableTorchDispatch():
-            return self.tape.fixed("torch.outside", torch.tensor(number, dtype=torch.float64), sources)
+            return self.tape.fixed("torch.outside", torch.tensor(number, dtype=torch.float64), depends_on)
 
-    def _as_scalar(self, exit: Exit) -> Value:
+    def _as_scalar(self, exit: Exit) -> TapeValue:
         if not exit.value.shape:
             return exit.value
-        like = Value(exit.value.dtype, (), self.tape.epoch)
+        like = TapeValue(exit.value.dtype, (), self.tape.epoch)
         return self.tape.derive("aten.squeeze", like, {"self": exit.value}, overload="default", kind="assign")
 
-    def _same_array(self, tensor: Tensor, from_numpy: bool) -> Value | None:
+    def _same_array(self, tensor: Tensor, from_numpy: bool) -> TapeValue | None:
         if not (from_numpy or self.data is UNSEEN or isinstance(self.data, list | float)):
             return None
         for exit in reversed(self._arrays):
@@ -196,7 +196,7 @@ class Outside:
                 return self._rebuilt(tensor, [exit.value], None)
         return None
 
-    def _from_pieces(self, tensor: Tensor) -> Value | None:
+    def _from_pieces(self, tensor: Tensor) -> TapeValue | None:
         if tensor.numel() > _MOST_PIECES or tensor.is_complex():
             return None
         numbers = tensor.reshape(-1).tolist()
@@ -208,7 +208,7 @@ class Outside:
                 exit = self._leave(item, "torch.tensor()", "torch.item")
                 value = exit.value if exit else None
             elif isinstance(item, Traced):
-                value = self.aliases.read(self._twins[item.index]) if item.outside() is self else None
+                value = self.aliases.read(self._twins[item.index]) if item.round_trips() is self else None
             else:
                 value = self._recognise(item if isinstance(item, float) else float(number)) if self._scalars else None
             if value is not None:
@@ -216,13 +216,13 @@ class Outside:
         positions = None if len(pieces) == len(numbers) else [*pieces]
         return self._rebuilt(tensor, [*pieces.values()], positions) if pieces else None
 
-    def _rebuilt(self, tensor: Tensor, pieces: list[Value], positions: list[int] | None) -> Value:
+    def _rebuilt(self, tensor: Tensor, pieces: list[TapeValue], positions: list[int] | None) -> TapeValue:
         inputs = {"self": pieces, "recorded": self.tape.constant(tensor, "recorded")}
         kind = "assign" if len(pieces) == 1 and positions is None else "stack"
         args = {} if positions is None else {"positions": positions}
         return self.tape.derive("torch.tensor", tensor, inputs, args=args, kind=kind, no_grad={"recorded"})
 
-    def _changed(self, tensor: Tensor, from_numpy: bool) -> Value | None:
+    def _changed(self, tensor: Tensor, from_numpy: bool) -> TapeValue | None:
         """Nothing proves this link. Numpy on both sides or requires_grad=True is a sign of it; less is a guess."""
         exits = [exit for exit in self._arrays if exit.as_numpy] if from_numpy else []
         if not exits and tensor.is_floating_point() and 0 < tensor.numel() <= _MOST_PIECES:

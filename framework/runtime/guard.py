@@ -16,8 +16,8 @@ from typing import Any
 from framework.ir import EnforceNotMet, Operator, Program, ResourceExhaustedError, limits
 from framework.ops.call import Call
 from framework.ops.lazy import Tensor, torch
+from framework.runtime.instructions import Instruction
 from framework.runtime.runner import Observer, Runner, Values, hollow
-from framework.runtime.steps import Step
 
 SMALL_BYTES = 64 << 20
 _SMALL_ELEMENTS = SMALL_BYTES // 16
@@ -49,15 +49,19 @@ class GuardedRunner(Runner):
     ) -> None:
         super().__init__(program, device, seed, observer, precise)
         self._written = 0
-        self._safe_until = -1  # the top-level steps up to this one have been rehearsed
+        self._safe_until = -1  # the top-level instructions up to this one have been rehearsed
         self._at = 0
 
-    def run_guarded(self, steps: list[Step], values: Values) -> None:
-        self._steps, self._values = steps, values
+    def run_guarded(self, instructions: list[Instruction], values: Values) -> None:
+        self._instructions, self._values = instructions, values
         shapes = tuple((name, *value.shape) for name, value in values.items() if torch.is_tensor(value))
-        self._key = (hash(shapes), hash(tuple((id(step.op), len(step.frees)) for step in steps)), self.precise)
-        for self._at, step in enumerate(steps):  # noqa: B020
-            self.run([step], values)
+        self._key = (
+            hash(shapes),
+            hash(tuple((id(instruction.op), len(instruction.frees)) for instruction in instructions)),
+            self.precise,
+        )
+        for self._at, instruction in enumerate(instructions):  # noqa: B020
+            self.run([instruction], values)
 
     def invoke(self, op: Operator, call: Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if self._at <= self._safe_until:
@@ -70,16 +74,16 @@ class GuardedRunner(Runner):
 
     def _estimate(self) -> None:
         known = _rehearsed.setdefault(self.program, {})
-        peak, done = known.get(self._key), len(self._steps)
+        peak, done = known.get(self._key), len(self._instructions)
         if peak is None:
             rehearsal = _Rehearsal(self)
-            done = self._at + rehearsal.rehearse(self._steps[self._at :], dict(self._values))
+            done = self._at + rehearsal.rehearse(self._instructions[self._at :], dict(self._values))
             peak = rehearsal.peak
-            if done == len(self._steps) and not rehearsal.used_values:
+            if done == len(self._instructions) and not rehearsal.used_values:
                 known[self._key] = peak
         limits.RUN_BYTES.check(peak)
         cap = _cap.get()
-        if cap is not None and (peak > cap or done < len(self._steps)):
+        if cap is not None and (peak > cap or done < len(self._instructions)):
             raise TooLargeHere
         # After an op whose output's size depends on its data, the guard looks again.
         self._safe_until, self._written = done, 0
@@ -93,14 +97,14 @@ class _Rehearsal(Runner):
         self._counted: weakref.WeakSet[Any] = weakref.WeakSet()
         self._finalizers: list[weakref.finalize[Any, Any]] = []
 
-    def rehearse(self, steps: list[Step], values: Values) -> int:
-        """Returns how many steps could be rehearsed."""
+    def rehearse(self, instructions: list[Instruction], values: Values) -> int:
+        """Returns how many instructions could be rehearsed."""
         done = 0
         try:
             self._count([*values.values()])
-            for step in steps:
-                self.used_values |= not isinstance(step.work, Call) or bool(step.work.tensor_attrs)
-                self.run([step], values)
+            for instruction in instructions:
+                self.used_values |= not isinstance(instruction.work, Call) or bool(instruction.work.tensor_attrs)
+                self.run([instruction], values)
                 done += 1
         except ResourceExhaustedError:
             raise

@@ -6,8 +6,8 @@ from framework import diagnose, load
 from framework.diagnostics.numbers import Stats
 from framework.formats.text import read_text
 from framework.runtime.random_values import fill_random
+from framework.teaching.derivations import Derivation, backward_step, step_count, tensor_text
 from framework.teaching.lessons import lessons
-from framework.teaching.stepper import Derivation, backward_step, step_count, tensor_text
 
 DATA = Path(__file__).parents[1] / "data" / "formats"
 
