@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from framework.backward.append import append_backward, gradients
+from framework.diagnostics import Diagnostic, Report, Thresholds, diagnose, why
 from framework.ir import (
     Block,
     EnforceNotMet,
@@ -27,22 +28,13 @@ from framework.runtime.optimizers import SGD, Adam
 from framework.runtime.places import CPUPlace, CUDAPlace
 
 if TYPE_CHECKING:
+    from framework import formats as formats
     from framework import layers, testing
-    from framework.diagnostics import Diagnostic, Report, Thresholds, diagnose, why
     from framework.formats import load, save
     from framework.tracing import capture
 
 # Imported at first use: `capture` needs torch, and the readers need protobuf and numpy.
-_LAZY = {
-    "Diagnostic": "diagnostics",
-    "Report": "diagnostics",
-    "Thresholds": "diagnostics",
-    "diagnose": "diagnostics",
-    "why": "diagnostics",
-    "load": "formats",
-    "save": "formats",
-    "capture": "tracing",
-}
+_LAZY = {"load": "formats", "save": "formats", "capture": "tracing"}
 
 __all__ = [
     "SGD", "Adam", "Block", "CPUPlace", "CUDAPlace", "Diagnostic", "EnforceNotMet", "Executor", "FormatError",
@@ -53,9 +45,19 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _in_a_notebook(shown: Program | Report) -> str:
+    from framework.view import notebook_html
+
+    return notebook_html(shown)
+
+
+# Set here, at the top of the import order, so that neither class has to know how it is drawn.
+Program._repr_html_ = Report._repr_html_ = _in_a_notebook  # type: ignore[attr-defined]
+
+
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(importlib.import_module(f"framework.{_LAZY[name]}"), name)
-    if name in ("layers", "testing"):
+    if name in ("formats", "layers", "testing"):
         return importlib.import_module(f"framework.{name}")
     raise AttributeError(f"module 'framework' has no attribute '{name}'")

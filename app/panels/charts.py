@@ -8,7 +8,7 @@ from typing import Any
 
 import streamlit as st
 
-from framework.diagnostics.diagnostic import Thresholds
+from framework import Thresholds
 from panels import markup
 
 

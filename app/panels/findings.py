@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import streamlit as st
 
-from framework.diagnostics import words
-from framework.diagnostics.diagnostic import Diagnostic, Fix
-from framework.diagnostics.report import Report
-from framework.diagnostics.rule import find_rule
-from framework.diagnostics.text import printable, summary
+from framework import Diagnostic, Report
+from framework.workbench import Fix, Workbench, find_rule, printable, summary, words
 from panels import markup, parameters, session, values, variables
 from panels.markup import Html, paragraph, tag
-from panels.workbench import Workbench
 
 PAGE = 8
 
@@ -21,7 +17,8 @@ def show(bench: Workbench) -> None:
     if report.findings:
         markup.show(paragraph(tag("b", summary(report))), style="summary")
     else:
-        markup.show(markup.box("good", markup.signed("good", summary(report))), style="summary")
+        tone = "neutral" if report.skipped else "good"
+        markup.show(markup.box(tone, markup.signed(tone, summary(report))), style="summary")
     pages = -(-len(report.diagnostics) // PAGE)
     first = (st.pagination(pages, key=f"findings-{bench.identity}-{pages}") - 1) * PAGE if pages > 1 else 0
     for index, diagnostic in enumerate(report.diagnostics[first : first + PAGE], first):
@@ -43,7 +40,8 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
     if diagnostic.place:
         line = f"\n{diagnostic.source.code}" if diagnostic.source and diagnostic.source.code else ""
         parts.append(tag("pre", diagnostic.place, line))
-    parts += [paragraph(text) for text in (diagnostic.detail, diagnostic.help) if text]
+    related = [f"{each.file}:{each.line}: {each.label}" for each in diagnostic.related]
+    parts += [paragraph(text) for text in (diagnostic.detail, *related, diagnostic.help) if text]
     markup.show(*parts, *([_consequence(bench, fix)] if fix else []), style="finding")
     with st.container(horizontal=True, gap="xsmall"):
         if fix:
@@ -66,11 +64,8 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
 
 
 def _consequence(bench: Workbench, fix: Fix) -> Html:
-    names = words.listing(fix.origins)
-    if bench.program.dialect == "torch":
-        change = f"detach {names}" if fix.stop else f"keep {names} in autograd's graph"
-    else:
-        change = f"{'set' if fix.stop else 'clear'} stop_gradient on {names}"
+    wording = bench.program.dialect.wording
+    change = (wording.to_stop if fix.stop else wording.to_unstop).format(words.listing(fix.origins))
     kind, verdict = ("warning", "Harmful repair") if fix.loses else ("good", "Harmless repair")
     effect = words.effect(fix.gains, fix.loses)
     return markup.box(kind, markup.signed(kind, tag("b", verdict, ": "), f"{change}. Then {effect}."))

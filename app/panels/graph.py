@@ -7,17 +7,15 @@ from collections.abc import Callable, Sequence
 
 import streamlit as st
 
-from framework.diagnostics import Report
-from framework.ir import Operator
-from framework.view import assets
-from framework.view.conversation import Conversation
+from framework import Operator
+from framework.workbench import Conversation, Workbench, assets
 
 _STATE = "graph_conversation"
 _COMPONENT = "graph_canvas"
 
 
 def show_graph(
-    report: Report,
+    bench: Workbench,
     *,
     key: str,
     on_toggle: Callable[[str], None],
@@ -28,16 +26,16 @@ def show_graph(
     hidden_gradients: bool = False,
     height: int = 620,
 ) -> None:
-    """Draw a report. The view stays as it is for as long as `key` does.
+    """Draw the open program. The view stays as it is for as long as `key` does.
 
     `focus` is the diagnostic to fly to, again whenever `focus_nonce` changes; `path` names variables to light;
     `current` is the op whose grad op a lesson is on. `on_toggle` gets a variable's name before the script re-runs.
     The canvas is `height` pixels high, unless it is near the top of the page: there it fills the window.
     """
     if st.session_state.get(_STATE, (None,))[0] != key:
-        st.session_state[_STATE] = key, Conversation(report)
+        st.session_state[_STATE] = key, Conversation(bench.diagnosis)
     conversation: Conversation = st.session_state[_STATE][1]
-    conversation.follow(report, focus, focus_nonce, path, current, hidden_gradients)
+    conversation.follow(bench.diagnosis, focus, focus_nonce, path, current, hidden_gradients)
 
     def on_request() -> None:
         conversation.answer(st.session_state[_COMPONENT].get("request"), on_toggle)

@@ -6,10 +6,8 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
-from framework.ir import NotFoundError
-from framework.ops.info import names_op
-from framework.teaching.lessons import lessons
-from panels.workbench import Workbench
+from framework import NotFoundError
+from framework.workbench import Workbench, lessons
 
 
 def lesson_name() -> str | None:
@@ -24,7 +22,7 @@ def apply(bench: Workbench) -> None:
     flags = dict.fromkeys(asked.get_all("stop"), True) | dict.fromkeys(asked.get_all("unstop"), False)
     if types := asked.get_all("without_grad_maker"):
         for type in types:
-            if not any(names_op(type, node.op, node.info) for node in bench.graph.nodes):
+            if not bench.has_op(type):
                 raise NotFoundError(f"The link names an op '{type[:80]}', and this program has none.")
         bench.assume_no_grad_maker(types)
     bench.restore(flags)

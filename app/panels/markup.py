@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import streamlit as st
 
-from framework.diagnostics.text import printable
+from framework.workbench import printable
 
 # A sign beside each colour, for those who cannot tell the colours apart.
 SIGNS = {"error": "✖", "bad": "✖", "warning": "▲", "note": "ℹ", "good": "✔", "neutral": "•"}

@@ -8,15 +8,10 @@ from typing import Any
 
 import streamlit as st
 
-from framework.diagnostics import isolated, words
-from framework.diagnostics.depth import gradient_flow
-from framework.diagnostics.experiments import GradientCheck
-from framework.diagnostics.terms import loss_terms
-from framework.ir import InvalidArgumentError
-from framework.teaching.derivations import number_text
+from framework import InvalidArgumentError
+from framework.workbench import Workbench, check_gradient, number_text, words
 from panels import charts, markup, session, values
 from panels.markup import tag
-from panels.workbench import Workbench
 
 ROWS = 30
 
@@ -32,7 +27,7 @@ def show(bench: Workbench) -> None:
     for title, section, ready in (
         ("Gradient norm of each variable", _norms, numbers is not None and bool(numbers.gradients)),
         ("Terms of the loss", _terms, bench.report.loss is not None),
-        ("Finite-difference check", _check, bench.can_run and not bench.report.analysis.reach.missing),
+        ("Finite-difference check", _check, bench.can_run and bench.report.backward_builds),
         ("Your own feeds and weights", values.upload, True),
     ):
         if ready and (expander := st.expander(title, key=f"section-{title}", on_change="rerun")).open:
@@ -42,7 +37,7 @@ def show(bench: Workbench) -> None:
 
 def _flow(bench: Workbench) -> None:
     report = bench.report
-    rows = gradient_flow(report.analysis)
+    rows = bench.answers.gradient_flow()
     drawn = [row for row in rows if 0 < row[2] < math.inf]
     loss = report.numbers.loss if report.numbers else None
     parts = [markup.heading("Gradient flow by depth")]
@@ -100,7 +95,7 @@ def _terms(bench: Workbench) -> None:
             tag("span", "" if term.value is None else number_text(term.value), style="nowrap"),
             words.listing(term.parameters, most=12) or markup.signed("warning", "no parameter"),
         ]
-        for term in loss_terms(bench.report.analysis)
+        for term in bench.answers.terms()
     ]
     markup.show(markup.table(["term", "value", "its gradient reaches"], rows), style="terms")
 
@@ -108,23 +103,10 @@ def _terms(bench: Workbench) -> None:
 def _check(bench: Workbench) -> None:
     with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
         name = st.selectbox("Parameter", [*bench.report.parameters], format_func=markup.label, key="checked")
-        st.button("Check", on_click=session.guarded(_start_check), args=(bench, name), disabled=name is None)
+        st.button("Check", on_click=session.guarded(check_gradient), args=(bench, name), disabled=name is None)
     check = bench.now.check
     if check and check.parameter == name:
         kind = "good" if check.agrees else "warning"
         rows = [[position, f"{ours:.6g}", f"{measured:.6g}"] for position, ours, measured in check.rows]
         table = markup.table(["element", "backward pass", "finite difference"], rows)
         markup.show(markup.box(kind, markup.signed(kind, check)), table, style="check")
-
-
-def _start_check(bench: Workbench, name: str) -> None:
-    outcome, analysis, device = bench.now, bench.analysis_with(bench.toggles), bench.device
-
-    def deliver(check: GradientCheck) -> None:
-        outcome.check = check
-
-    bench.start(
-        "Checking against finite differences",
-        lambda progress: isolated.check_gradient(analysis, name, device=device, progress=progress),
-        deliver,
-    )

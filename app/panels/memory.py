@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from framework.diagnostics import words
-from framework.teaching.kept_tensors import Kept, backward_memory
+from framework.workbench import Kept, Workbench, words
 from panels import markup, values
 from panels.markup import tag
-from panels.workbench import Workbench
 
 ROWS = 40
 
 
 def show(bench: Workbench) -> None:
-    memory = backward_memory(bench.report)
-    if bench.report.analysis.reach.missing or not memory.ops:
+    memory = bench.answers.kept_tensors()
+    if not bench.report.backward_builds or not memory.ops:
         return markup.show(markup.paragraph("There is no backward pass, so no grad op keeps anything alive."))
     ops = memory.ops if len(memory.ops) <= ROWS else sorted(memory.ops, key=lambda op: -(op.kept.bytes or 0))[:ROWS]
     rows = [

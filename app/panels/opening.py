@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import streamlit as st
 
+from framework import EnforceNotMet, FormatError, NotFoundError
 from framework.formats import load_files
-from framework.formats.weights import WEIGHT_KINDS
-from framework.ir import EnforceNotMet, FormatError, NotFoundError
+from framework.workbench import Workbench, add_values, holds_only_values
 from panels import session, uploads
-from panels.workbench import Workbench
 
 MENU = "menu-open"
 
@@ -33,8 +32,7 @@ def open_files(bench: Workbench, files: dict[str, bytes]) -> None:
     try:
         program = load_files(files)
     except FormatError as error:
-        values_alone = any(kind.value in error.message for kind in WEIGHT_KINDS)
-        if not values_alone or bench.lesson or not (bench.without_value or bench.program.random_values):
+        if not holds_only_values(error) or bench.lesson or not (bench.without_value or bench.program.random_values):
             raise
         return _add_to_open_program(bench, files, error)
     name = next(iter(files)) if len(files) == 1 or program.origin is None else program.origin.file_name
@@ -43,7 +41,7 @@ def open_files(bench: Workbench, files: dict[str, bytes]) -> None:
 
 def _add_to_open_program(bench: Workbench, files: dict[str, bytes], refusal: FormatError) -> None:
     try:
-        uploads.add_values(bench, files)
+        add_values(bench, files)
     except NotFoundError:
         raise FormatError(f"{refusal.message} It names no weight or feed of the open program.") from None
     except EnforceNotMet as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from framework.view.words import count
+from framework.workbench import Workbench, words
 from panels import (
     editor,
     findings,
@@ -21,7 +21,6 @@ from panels import (
     walkthrough,
 )
 from panels.graph import show_graph
-from panels.workbench import Workbench
 
 ICON = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><path d="M1 2h14L8 15z" fill="#1f63d6"/></svg>'
 PANELS = {
@@ -66,14 +65,14 @@ def _heading(bench: Workbench) -> None:
         markup.show(question, markup.folded("Show the answer", markup.paragraph(lesson.answer)), style="heading")
     else:
         report = bench.report
-        size = f"   {count(report.ops, 'op')}, {count(len(report.parameters), 'parameter')}"
+        size = f"   {words.count(report.ops, 'op')}, {words.count(len(report.parameters), 'parameter')}"
         markup.show(markup.paragraph(markup.tag("b", bench.name), size), style="heading")
 
 
 def _graph(bench: Workbench) -> None:
     view, stepping = bench.view, bench.view.panel == "Step"
     show_graph(
-        bench.report,
+        bench,
         key=bench.identity,
         on_toggle=session.guarded(bench.toggle),
         focus=view.finding if view.panel == "Findings" else None,

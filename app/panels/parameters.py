@@ -6,9 +6,8 @@ import math
 
 import streamlit as st
 
-from framework.teaching.derivations import number_text
+from framework.workbench import Workbench, number_text
 from panels import markup
-from panels.workbench import Workbench
 
 ROWS = 15
 # By state, in the order of the table.
@@ -27,7 +26,7 @@ def show(bench: Workbench) -> None:
     if not report.parameters:
         return
     # Within a state, in the order in which the program reads them.
-    read_at = {v.name: v.consumers[0].order if v.consumers else -1 for v in bench.graph.parameters}
+    read_at = bench.answers.first_reads()
     states = sorted(report.parameters.items(), key=lambda item: (order.index(item[1].state), read_at[item[0]]))
     shown, first = states, 0
     markup.show(markup.heading("Parameters"))
@@ -46,7 +45,7 @@ def show(bench: Workbench) -> None:
     rows = []
     for name, state in shown[first : first + ROWS]:
         kind, text = _STATES[state.state]
-        if state.gradient and report.analysis.reach.missing:
+        if state.gradient and not report.backward_builds:
             kind, text = "neutral", "reached, once the error is cleared"
         elif state.state == "learns" and state.norm is not None and not 0 < state.norm < math.inf:
             kind, text = ("warning", "zero in this run") if state.norm == 0 else ("error", "not finite")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from framework.workbench import Workbench
 from panels import markup
-from panels.workbench import Workbench
 
 
 def show(bench: Workbench) -> DeltaGenerator | None:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import streamlit as st
 
-from framework.ir import FormatError
-from framework.ops import spec
-from framework.ops.table import op_rows
+from framework import FormatError
+from framework.workbench import op_rows, spec
 from panels import markup
 
 _COLUMNS = ("op", "gradient", "inputs", "outputs", "attributes", "also spelled", "family")

@@ -7,10 +7,10 @@ from pathlib import PurePath
 
 import streamlit as st
 
+from framework import FormatError
 from framework.formats import to_bytes, to_paddle
-from framework.ir import FormatError
+from framework.workbench import Workbench
 from panels import link, markup
-from panels.workbench import Workbench
 
 
 def show(bench: Workbench) -> None:

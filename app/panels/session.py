@@ -10,11 +10,10 @@ from typing import Any
 
 import streamlit as st
 
+from framework import EnforceNotMet
 from framework.formats import load
-from framework.ir import EnforceNotMet
-from framework.teaching.lessons import lessons
+from framework.workbench import Workbench, lessons
 from panels import link
-from panels.workbench import Workbench
 
 FIRST_LESSON = "range"
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import streamlit as st
 
-from framework.ops.lazy import torch
-from framework.runtime.places import why_no_cuda
+from framework.workbench import Workbench, usable_devices
 from panels import markup, session
-from panels.workbench import Workbench
 
 
 def show(bench: Workbench) -> None:
@@ -26,8 +24,7 @@ def show(bench: Workbench) -> None:
 
 
 def _device(bench: Workbench) -> None:
-    reason = why_no_cuda()
-    devices = ["cpu"] if reason else ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    devices, reason = usable_devices()
     st.radio("Device", devices, horizontal=True, **session.bound("device", bench.device, lambda d: _move(bench, d)))
     if reason:
         markup.show(markup.hint(reason))

@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from framework.teaching.lessons import lessons
+from framework.workbench import Workbench, lessons
 from panels import markup, opening, registry, saving, session, settings
-from panels.workbench import Workbench
 
 _FILE_ARGUMENT = "/"  # no sample has this name
 

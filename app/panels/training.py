@@ -6,16 +6,10 @@ import math
 
 import streamlit as st
 
-from framework.diagnostics import isolated
-from framework.ir import EnforceNotMet
-from framework.runtime.runner import Progress
-from framework.teaching.derivations import number_text
+from framework.workbench import Workbench, number_text, train
 from panels import charts, markup, session, values
-from panels.state import Toggles
-from panels.workbench import Workbench
 
 MOST_STEPS = 1000
-Curves = dict[str, list[float] | str]
 
 
 def show(bench: Workbench) -> None:
@@ -38,33 +32,6 @@ def show(bench: Workbench) -> None:
         charts.loss_curves({name: losses for name, losses in curves.items() if isinstance(losses, list)})
         rows = [[name, _summary(losses)] for name, losses in curves.items()]
         markup.show(markup.table(["flags", "loss"], rows), style="curves")
-
-
-def train(bench: Workbench, steps: int, rate: float) -> None:
-    versions = {bench.toggles.flipped: "now"}
-    if bench.history:
-        versions.setdefault(bench.history[-1].flipped, "before the last toggle")
-    versions.setdefault(frozenset(), "as opened")
-    analyses = {name: bench.analysis_with(Toggles(flipped)) for flipped, name in versions.items()}
-    outcome, device = bench.now, bench.device
-
-    def work(progress: Progress) -> Curves:
-        curves: Curves = {}
-
-        def overall(done: int, total: int) -> None:
-            progress(len(curves) * total + done, len(analyses) * total)
-
-        for name, analysis in analyses.items():
-            try:
-                curves[name] = isolated.train(analysis, steps, rate, device=device, progress=overall)
-            except EnforceNotMet as error:
-                curves[name] = error.message.partition("\n")[0]
-        return curves
-
-    def deliver(curves: Curves) -> None:
-        outcome.curves, outcome.curve_settings = curves, (steps, rate)
-
-    bench.start("Training", work, deliver)
 
 
 def _train_as_entered(bench: Workbench) -> None:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from framework.diagnostics import words
-from framework.formats import load_files, read_arrays
-from framework.ir import FormatError, NotFoundError
+from framework import FormatError
 from panels import session
-from panels.workbench import Workbench
 
 
 def uploader(label: str, name: str, receive: Callable[[dict[str, bytes]], None]) -> None:
@@ -40,19 +36,3 @@ def uploader(label: str, name: str, receive: Callable[[dict[str, bytes]], None])
         receive(files)
 
     st.file_uploader(label, accept_multiple_files=True, key=key, on_change=on_change)
-
-
-def add_values(bench: Workbench, files: Mapping[str, bytes]) -> None:
-    """Feeds and weights for the open program, which keeps its toggles."""
-    origin = bench.program.origin
-    arrays: dict[str, Any] = {}
-    if origin is None:
-        for name, content in files.items():
-            arrays |= read_arrays(content, name)
-    else:  # Paddle's weight files name no variables, so only the program's own file can say what they hold
-        arrays = load_files({**files, origin.file_name: origin.content}).values
-    known = {name: array for name, array in arrays.items() if name in bench.graph.leaves}
-    if not known:
-        inputs = words.listing([*bench.graph.leaves])
-        raise NotFoundError(f"{words.subject([*files], 'holds', 'hold')} no value for the program's inputs: {inputs}.")
-    bench.give_values(known)

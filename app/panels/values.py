@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import streamlit as st
 
-from framework.diagnostics import words
-from framework.ir import NotFoundError
-from framework.runtime.random_values import fill_random
+from framework.workbench import Workbench, add_values, use_random, words
 from panels import markup, session, uploads
-from panels.workbench import Workbench
 
 
 def offer(bench: Workbench) -> None:
@@ -51,17 +48,4 @@ def label_random(bench: Workbench) -> None:
 
 def upload(bench: Workbench) -> None:
     label = "Add feeds or weights by name (.npz), or the program's weight files"
-    uploads.uploader(label, "values", lambda files: uploads.add_values(bench, files))
-
-
-def use_random(bench: Workbench) -> None:
-    shapeless = [name for name in bench.without_value if bench.program.var(name).shape is None]
-    if shapeless:
-        names = words.subject(shapeless, "has", "have")
-        raise NotFoundError(f"{names} no declared shape, so no value can be made up. Add an .npz under Numbers.")
-    program = bench.program.clone()
-    bench.start(
-        "Drawing random values",
-        lambda progress: {name: program.values[name] for name in fill_random(program)},
-        lambda made_up: bench.give_values(made_up, random=True),
-    )
+    uploads.uploader(label, "values", lambda files: add_values(bench, files))

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import streamlit as st
 
-from framework.diagnostics.paths import Hop, Why, explain_variable
-from framework.diagnostics.repair import code_for
-from framework.diagnostics.text import printable
-from framework.ir import NotFoundError
-from framework.teaching.derivations import number_text, tensor_text
+from framework.workbench import Why, Workbench, number_text, printable, tensor_text
 from panels import markup, session
 from panels.markup import Html, tag
-from panels.workbench import Workbench
 
 MOST_OPTIONS = 1000  # a longer list would be sent to the browser after every toggle
 MOST_HOPS = 40
@@ -25,12 +18,12 @@ def show(bench: Workbench) -> None:
         markup.show(markup.hint("Pick a variable to set its stop_gradient, and to see why it gets a gradient or not."))
     else:
         stopped = bench.program.var(name).stop_gradient
-        in_torch = " (detached, or requires\\_grad=False)" if bench.program.dialect == "torch" else ""
+        means = bench.program.dialect.wording.flag_means
         st.toggle(
-            f"stop\\_gradient{in_torch}",
+            ("stop_gradient" + f" ({means})" * bool(means)).replace("_", "\\_"),
             **session.bound("stop-gradient", stopped, lambda value: _set(bench, name, value)),
         )
-        markup.show(*_facts(bench, name), *_answer(_why(bench, name)), style="why")
+        markup.show(*_facts(bench, name), *_answer(bench.answers.why(name)), style="why")
     _toggles(bench)
 
 
@@ -40,7 +33,7 @@ def ask(bench: Workbench, name: str) -> None:
 
 def lit_path(bench: Workbench) -> list[str]:
     name = _chosen(bench)
-    return [hop.var for hop in _why(bench, name).path] if name else []
+    return [hop.var for hop in bench.answers.why(name).path] if name else []
 
 
 def _chosen(bench: Workbench) -> str | None:
@@ -71,13 +64,6 @@ def _set(bench: Workbench, name: str, stopped: bool) -> None:
         bench.toggle(name)
 
 
-def _why(bench: Workbench, name: str) -> Why:
-    try:
-        return explain_variable(bench.report.analysis, name)
-    except NotFoundError as error:
-        return Why(name, False, error.message, [], [])
-
-
 def _facts(bench: Workbench, name: str) -> list[Html]:
     var, numbers = bench.program.var(name), bench.report.numbers
     value, gradient = (numbers.values.get(name), numbers.gradients.get(name)) if numbers else (None, None)
@@ -97,12 +83,8 @@ def _answer(why: Why) -> list[Html]:
         parts.append(markup.table(["cut", "where"], _shortened([[hop.reason, hop.place] for hop in why.cuts])))
     if why.path:
         header = ["path that is cut" if why.cuts else "path to the loss", "written by"]
-        parts.append(markup.table(header, _shortened([*map(_hop, why.path)])))
+        parts.append(markup.table(header, _shortened([[tag("code", hop.var), hop.place] for hop in why.path])))
     return parts
-
-
-def _hop(hop: Hop) -> list[str]:
-    return [tag("code", hop.var), hop.place]
 
 
 def _shortened(rows: list[list[str]]) -> list[list[str]]:
@@ -111,11 +93,8 @@ def _shortened(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _toggles(bench: Workbench) -> None:
-    lines = []
-    for name, stopped in bench.flags().items():
-        if name in bench.toggles.clicked:
-            with suppress(NotFoundError):  # declared in a sub-block, and never written
-                lines.append(code_for(bench.graph.value(name), stopped))
+    clicked = {name: stopped for name, stopped in bench.flags().items() if name in bench.toggles.clicked}
+    lines = [code for name, stopped in clicked.items() if (code := bench.answers.code_for(name, stopped))]
     if lines:
         markup.show(markup.heading("Your toggles, as lines for your own program"))
         st.code(printable("\n".join(lines)), wrap_lines=True)

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import streamlit as st
 
-from framework.ir import Operator
-from framework.teaching.derivations import BackwardStep, Derivation, backward_step, step_count, tensor_text
+from framework import Operator
+from framework.workbench import BackwardStep, Derivation, Workbench, tensor_text
 from panels import markup, values
 from panels.markup import Html, tag
-from panels.workbench import Workbench
 
 MOST_GRADIENTS = 8
 
 
 def show(bench: Workbench) -> None:
-    report, view, count = bench.report, bench.view, step_count(bench.report)
+    report, view, count = bench.report, bench.view, len(bench.report.backward_ops)
     if not count:
         why = "it cannot be built. Repair the error under Findings" if report.fails() else "nothing needs a gradient"
         return markup.show(markup.paragraph(f"There is no backward pass to step through: {why}."))
-    step = backward_step(report, view.step)
+    step = bench.answers.backward_step(view.step)
     hidden = any(each.result for each in step.derivations) and not view.revealed
     with st.container(horizontal=True, wrap=False, vertical_alignment="center", gap="xsmall"):
         st.button("Back", on_click=_move, args=(bench, -1), disabled=view.step == 0)
@@ -43,12 +42,12 @@ def show(bench: Workbench) -> None:
 
 
 def current_op(bench: Workbench) -> Operator | None:
-    return bench.report.analysis.plan.ops[bench.view.step].forward if step_count(bench.report) else None
+    return bench.answers.differentiated_at(bench.view.step) if bench.report.backward_ops else None
 
 
 def is_finished(bench: Workbench) -> bool:
     """Until then, the graph's gradients would give the later steps away."""
-    return bench.view.revealed and bench.view.step == step_count(bench.report) - 1
+    return bench.view.revealed and bench.view.step == len(bench.report.backward_ops) - 1
 
 
 def _introduction(step: BackwardStep) -> list[Html]:
@@ -82,4 +81,4 @@ def _move(bench: Workbench, by: int) -> None:
 
 
 def _go(bench: Workbench, step: int) -> None:
-    bench.view.step, bench.view.revealed = max(0, min(step, step_count(bench.report) - 1)), False
+    bench.view.step, bench.view.revealed = max(0, min(step, len(bench.report.backward_ops) - 1)), False

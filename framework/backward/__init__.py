@@ -1,1 +1,4 @@
-"""The backward pass: the data-flow graph, the one reachability pass over it, and the grad ops that follow."""
+"""The backward pass. Read `values`, `graph`, `reach`, `order`, `plan` and `append`, in that order.
+
+`control` adds conditionals and loops, and can be left for later.
+"""

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from framework.backward.graph import Graph, Value
+from framework.backward.graph import Graph
 from framework.backward.plan import BackwardPlan
 from framework.backward.reach import Reach, stopped_variables
+from framework.backward.values import Value
 from framework.ir import GradOpMakerNotRegistered, InvalidArgumentError, Program, Variable, forward_var_name
-from framework.ir.allocation import many_objects
 
 Names = Iterable[Variable | str]
 
 
-@many_objects()
 def append_backward(
     loss: Variable, parameter_list: Names | None = None, no_grad_set: Names | None = None
 ) -> list[tuple[Variable, Variable]]:
@@ -28,7 +27,6 @@ def append_backward(
     return [(value.var, found[value]) for value in wanted if value in found]
 
 
-@many_objects()
 def gradients(
     targets: Variable | Sequence[Variable],
     inputs: Variable | Sequence[Variable],

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Set
 from functools import cached_property
 
-from framework.backward.graph import Graph, Node, Value
-from framework.ir import Program, Variable
-from framework.ops.definition import GradState
+from framework.backward.graph import Graph
+from framework.backward.values import Node, Value
+from framework.ir import GradState, Program, Variable
 
 # Which ops a gradient crosses: one that is not zero; one that exists; one that would, if no grad maker were missing.
 NONZERO = (GradState.HAS_GRAD_MAKER,)
@@ -79,6 +79,10 @@ class Reach:
                     yield from node.grad_outputs
 
         return walk(starts, step, self.stopped)
+
+    @cached_property
+    def ancestors(self) -> set[Value]:
+        return ancestors(self.targets)
 
     @cached_property
     def reached(self) -> set[Value]:

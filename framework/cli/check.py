@@ -11,14 +11,13 @@ from typing import Any
 from framework import formats
 from framework.cli import inputs
 from framework.cli.output import write_file
-from framework.diagnostics import words
-from framework.diagnostics.experiments import check_gradient
 from framework.diagnostics.paths import explain_variable
 from framework.diagnostics.sarif import to_sarif
 from framework.diagnostics.terms import loss_terms
 from framework.diagnostics.text import printable
 from framework.formats import pir
-from framework.ir import InvalidArgumentError, Program
+from framework.ir import InvalidArgumentError, Program, words
+from framework.measure.experiments import check_gradient
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,11 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     given = inputs.read_inputs(args)
-    report = given.diagnose().ignoring(args.ignore)
-    analysis = report.analysis
+    diagnosis = given.diagnose()
+    report, analysis = diagnosis.report.ignoring(args.ignore), diagnosis.analysis
     answers = [explain_variable(analysis, name) for name in args.why]
     terms = loss_terms(analysis) if args.terms else []
-    checks = [check_gradient(analysis, name, given.feed, args.device) for name in args.finite_difference]
+    checks = [check_gradient(analysis.reach, name, given.feed, args.device) for name in args.finite_difference]
     if args.save:
         _save(given, args.save)
     if args.format == "sarif":

@@ -20,6 +20,6 @@ def run(args: argparse.Namespace) -> int:
     kind = Path(args.output).suffix.lower().removeprefix(".")
     if kind not in ("svg", "dot", "html"):
         raise InvalidArgumentError(f"The output must end in .svg, .dot or .html. But received '{args.output}'.")
-    report = inputs.read_inputs(args).diagnose()
-    write_file(args.output, render(report, format=kind).encode(errors="replace"))
+    diagnosis = inputs.read_inputs(args).diagnose()
+    write_file(args.output, render(diagnosis, format=kind).encode(errors="replace"))
     return 0

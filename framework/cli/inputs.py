@@ -11,12 +11,13 @@ from typing import Any
 
 from framework import formats
 from framework.backward.graph import Graph
-from framework.diagnostics import Report, Thresholds, words
+from framework.diagnostics import Thresholds
 from framework.diagnostics.engine import diagnose_graph
 from framework.diagnostics.flags import set_flags
-from framework.ir import InvalidArgumentError, Program
-from framework.ir.allocation import many_objects
-from framework.ops.info import describe, names_op
+from framework.diagnostics.judge import Diagnosis
+from framework.ir import InvalidArgumentError, Program, words
+from framework.ops.describe import describe
+from framework.ops.info import names_op
 from framework.runtime.random_values import fill_random
 
 
@@ -50,7 +51,7 @@ class Inputs:
     feed: dict[str, Any]
     args: argparse.Namespace
 
-    def diagnose(self) -> Report:
+    def diagnose(self) -> Diagnosis:
         args = self.args
         thresholds = Thresholds(args.vanishing, args.exploding)
         with ProgressLine() as progress:
@@ -59,7 +60,6 @@ class Inputs:
             )
 
 
-@many_objects()
 def read_inputs(args: argparse.Namespace) -> Inputs:
     if args.vanishing >= args.exploding:
         raise InvalidArgumentError(f"--vanishing ({args.vanishing:g}) must be below --exploding ({args.exploding:g}).")

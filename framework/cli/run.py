@@ -10,12 +10,13 @@ import numpy as np
 
 from framework.cli import inputs
 from framework.cli.output import write_file
-from framework.diagnostics import Report, words
+from framework.diagnostics import Report
 from framework.diagnostics.engine import diagnose_graph
-from framework.diagnostics.numbers import LiveNumbers
-from framework.diagnostics.step import forward_ops, without_value
 from framework.diagnostics.text import printable
-from framework.ir import NotFoundError, UnimplementedError, grad_var_name
+from framework.ir import NotFoundError, UnimplementedError, grad_var_name, words
+from framework.measure.measurements import Measurements
+from framework.measure.readiness import forward_ops, without_value
+from framework.measure.replay import Replay
 from framework.runtime.instructions import require_kernels
 from framework.runtime.tensors import to_numpy
 
@@ -30,25 +31,25 @@ def run(args: argparse.Namespace) -> int:
     given = inputs.read_inputs(args)
     structure = diagnose_graph(given.graph, args.loss, why_no_run="the program was not run")
     if structure.analysis.reach.missing or structure.analysis.failures:
-        print(structure)
+        print(structure.report)
         return 1
-    ops = forward_ops(structure.analysis, given.feed)
+    ops = forward_ops(structure.analysis.reach, given.feed)
     require_kernels(ops)
-    if lacking := without_value(structure.analysis, ops, given.feed):
+    if lacking := without_value(structure.analysis.reach, ops, given.feed):
         raise NotFoundError(f"There is no value for {words.listing(lacking)}. Give --feed or --params, or --random.")
-    report = given.diagnose()
-    numbers = report.analysis.live
-    if numbers is None and not report.analysis.failures:
-        raise UnimplementedError(next(each.reason for each in report.skipped if each.check == "nan-gradient"))
-    if numbers is not None:
+    diagnosis = given.diagnose()
+    report, replay = diagnosis.report, diagnosis.analysis.rerun
+    if isinstance(replay, Replay):
         if args.output:
-            write_file(args.output, _npz(report, numbers))
-        print(printable(_table(report, numbers)), end="\n\n")
+            write_file(args.output, _npz(report, replay))
+        print(printable(_table(report, replay.measurements)), end="\n\n")
+    elif not diagnosis.analysis.failures:
+        raise UnimplementedError(next(each.reason for each in report.skipped if each.check == "nan-gradient"))
     print(report)
     return int(report.fails(args.strict))
 
 
-def _table(report: Report, numbers: LiveNumbers) -> str:
+def _table(report: Report, numbers: Measurements) -> str:
     width = max(map(len, [*report.parameters, "parameter"]))
     lines = [] if numbers.loss is None else [f"loss ({report.loss}) = {numbers.loss:.6g}"]
     lines.append(f"{'parameter':{width}}  gradient norm")
@@ -57,15 +58,15 @@ def _table(report: Report, numbers: LiveNumbers) -> str:
     return "\n".join(lines)
 
 
-def _npz(report: Report, numbers: LiveNumbers) -> bytes:
-    step = numbers.step
+def _npz(report: Report, replay: Replay) -> bytes:
+    step = replay.step
     names = {grad_var_name(value.name): step.gradients[value] for value in step.parameters}
     if report.loss and step.loss:
-        stand_in = report.analysis.loss and numbers.values[report.loss].shape not in ((), (1,))
+        stand_in = replay.measurements.values[report.loss].shape not in ((), (1,))
         names[step.loss if stand_in else report.loss] = step.loss
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:  # np.savez would take a variable named "file" for its own argument
         for name, variable in names.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, to_numpy(numbers.tensors[variable]), allow_pickle=False)
+                np.lib.format.write_array(member, to_numpy(replay.tensors[variable]), allow_pickle=False)
     return buffer.getvalue()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from framework.cli.output import write_file
 from framework.diagnostics.text import printable
-from framework.ops.spec import compare, spec_text
+from framework.formats.spec import compare, spec_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from framework.backward.graph import Graph, Value
+from framework.backward.graph import Graph
 from framework.backward.plan import BackwardPlan
-from framework.backward.reach import NONZERO, Reach, ancestors
+from framework.backward.reach import NONZERO, Reach, stopped_variables
+from framework.backward.values import Value
 from framework.diagnostics.cuts import Cut, CutKind, Routes
-from framework.diagnostics.diagnostic import Skipped, Thresholds
-from framework.diagnostics.loss import Loss
-from framework.ir import EnforceNotMet, Variable
-from framework.ir.allocation import many_objects
-from framework.ops.definition import GradState
-
-if TYPE_CHECKING:
-    from framework.diagnostics.numbers import LiveNumbers, Numbers
+from framework.diagnostics.diagnostic import Thresholds
+from framework.diagnostics.loss import Loss, choose_loss
+from framework.ir import EnforceNotMet, GradState, Variable
+from framework.ir.capture import Skipped
+from framework.measure.measurements import Measurements, Rerun, Stats
 
 
 @dataclass
@@ -45,11 +43,16 @@ class Analysis:
         self.program, self.graph, self.loss, self.stopped = graph.program, graph, loss, stopped
         self.thresholds = thresholds
         self.reach = Reach(graph, [loss.value] if loss else [], stopped)
-        self.numbers: Numbers | None = None
-        self.live: LiveNumbers | None = None  # the same numbers, if they were made in this process
+        self.numbers: Measurements | None = None  # set before any rule runs, by whoever has run the step
+        self.rerun: Rerun | None = None  # if it can run the step again
         self.failures: list[EnforceNotMet] = []  # checks of ops that failed, before or during a run
         self.skipped: list[Skipped] = []
         self.trials = 0
+
+    @classmethod
+    def of(cls, graph: Graph, loss: Variable | str | None = None, thresholds: Thresholds | None = None) -> Analysis:
+        """Under the flags that the program has now."""
+        return cls(graph, choose_loss(graph, loss), stopped_variables(graph.program), thresholds or Thresholds())
 
     def with_flags(self, stop: Iterable[Variable], unstop: Iterable[Variable]) -> Analysis:
         return Analysis(self.graph, self.loss, {*self.stopped, *stop} - {*unstop}, self.thresholds)
@@ -61,12 +64,30 @@ class Analysis:
     @cached_property
     def plan(self) -> BackwardPlan:
         """The grad ops, in no program. Where a grad maker is missing, those that can still be made."""
-        with many_objects():
-            return BackwardPlan(self.reach)
+        return BackwardPlan(self.reach)
+
+    @property
+    def ancestors(self) -> set[Value]:
+        return self.reach.ancestors
 
     @cached_property
-    def ancestors(self) -> set[Value]:
-        return ancestors(self.reach.targets)
+    def gradient_of(self) -> dict[Value, Stats]:
+        """The measured gradients; none without numbers."""
+        if self.numbers is None:
+            return {}
+        measured = self.numbers.gradient_by_key
+        values = (*self.graph.leaves.values(), *(value for node in self.graph.nodes for value in node.outputs))
+        return {value: stats for value in values if (stats := measured.get(value.key))}
+
+    @cached_property
+    def not_finite(self) -> list[Value]:
+        """The parameters whose gradient holds a NaN or an infinity."""
+        return [value for value in self.graph.parameters if (stats := self.gradient_of.get(value)) and not stats.finite]
+
+    @property
+    def finite(self) -> bool:
+        """Whether the loss and every parameter's gradient were measured to be."""
+        return self.numbers is not None and math.isfinite(self.numbers.loss or 0) and not self.not_finite
 
     @cached_property
     def learners(self) -> list[Value]:
@@ -109,7 +130,7 @@ class Analysis:
     @cached_property
     def loss_is_constant(self) -> bool:
         """A captured loss that depends on no trainable parameter is one fault, and not many unused parameters."""
-        return self.program.dialect == "torch" and bool(self.learners) and self.ancestors.isdisjoint(self.learners)
+        return self.program.capture is not None and bool(self.learners) and self.ancestors.isdisjoint(self.learners)
 
     def cut_off_by(self, kind: CutKind) -> list[CutOff]:
         """One cut gets one code: when nothing at all learns, that is the finding."""

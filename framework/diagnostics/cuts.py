@@ -8,10 +8,8 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator, Set
 from dataclasses import dataclass
 
-from framework.backward.graph import Node, Value
-from framework.diagnostics import words
-from framework.ir import Operator, Variable
-from framework.ops.definition import GradState
+from framework.backward.values import Node, Value
+from framework.ir import GradState, Operator, Variable, words
 
 
 class CutKind(enum.Enum):

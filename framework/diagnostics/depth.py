@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from framework.backward.graph import Node, Value
+from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
-from framework.diagnostics.terms import ADDING
+from framework.ops.meaning import Meaning
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,23 +41,21 @@ class Descent:
 
 def is_bias(value: Value, node: Node) -> bool:
     """The op only adds it, so its gradient is a sum of the upstream one and may well cancel to nothing."""
-    return node.info.kind in ADDING or any(
-        "bias" in slot.lower() and value in each for slot, each in node.reads.items()
-    )
+    return node.info.means(Meaning.ADDS) or any(value in node.reads.get(slot, ()) for slot in node.info.bias_inputs)
 
 
 def descents(analysis: Analysis) -> dict[Value, Descent]:
     """Every value with a finite gradient. One that is zero continues its parent's path."""
-    numbers, loss = analysis.numbers, analysis.loss
-    if numbers is None or loss is None or loss.value not in numbers.gradient_of:
+    gradients, loss = analysis.gradient_of, analysis.loss
+    if loss is None or loss.value not in gradients:
         return {}
-    found = {loss.value: Descent(loss.value, numbers.gradient_of[loss.value].norm, 0, None, None)}
+    found = {loss.value: Descent(loss.value, gradients[loss.value].norm, 0, None, None)}
     for node in reversed(analysis.graph.nodes):
         parent = max(
             (found[value] for value in node.grad_outputs if value in found), key=lambda d: d.norm, default=None
         )
         for value in node.grad_inputs if parent else ():
-            stats, rival = numbers.gradient_of.get(value), found.get(value)
+            stats, rival = gradients.get(value), found.get(value)
             if parent is None or stats is None or not math.isfinite(stats.norm):
                 continue
             if rival is None or (rival.parent is not None and parent.norm > rival.parent.norm):
@@ -67,12 +65,8 @@ def descents(analysis: Analysis) -> dict[Value, Descent]:
 
 def gradient_flow(analysis: Analysis) -> list[tuple[str, int, float]]:
     """(parameter, depth, gradient norm) for a chart, nearest the loss first."""
-    found, numbers = descents(analysis), analysis.numbers
-    rows = [
-        (v.name, found[v].depth, numbers.gradient_of[v].norm)
-        for v in analysis.graph.parameters
-        if numbers and v in found
-    ]
+    found, gradients = descents(analysis), analysis.gradient_of
+    rows = [(v.name, found[v].depth, gradients[v].norm) for v in analysis.graph.parameters if v in found]
     return sorted(rows, key=lambda row: row[1])
 
 

@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from framework.ir import Operator, Source
+from framework.ir import OpRef, Source
 
 Severity = Literal["error", "warning", "note"]
-
-
-@dataclass(frozen=True)
-class OpRef:
-    block: int
-    index: int
-    type: str
-
-    @classmethod
-    def of(cls, op: Operator) -> OpRef:
-        return cls(op.block.idx, op.index, op.type)
-
-    def __str__(self) -> str:
-        return (f"block {self.block}, " if self.block else "") + f"op {self.index} ({self.type})"
 
 
 @dataclass(frozen=True)
@@ -34,6 +21,15 @@ class Fix:
     loses: list[str]
     origins: list[str]
     code: str  # the lines for the user's own program
+
+
+@dataclass(frozen=True)
+class Related:
+    """A further place that has a part in a finding."""
+
+    file: str
+    line: int
+    label: str
 
 
 @dataclass(frozen=True)
@@ -51,13 +47,13 @@ class Diagnostic:
     parameters: list[str] = field(default_factory=list)
     fix: Fix | None = None
     path: list[str] = field(default_factory=list)  # the variables along the path that is blocked
+    related: list[Related] = field(default_factory=list)
 
     @property
     def place(self) -> str:
         return ", ".join(str(part) for part in (self.source, self.op) if part)
 
     def to_dict(self) -> dict[str, Any]:
-        source = self.source
         return {
             "code": self.code,
             "severity": self.severity,
@@ -67,17 +63,24 @@ class Diagnostic:
             "op": self.op and asdict(self.op),
             "vars": [*self.vars],
             "parameters": [*self.parameters],
-            "source": source and {"file": source.file, "line": source.line, "code": source.code},
+            "source": self.source and {"file": self.source.file, "line": self.source.line, "code": self.source.code},
             "fix": self.fix and asdict(self.fix),
+            "path": [*self.path],
+            "related": [*map(asdict, self.related)],
         }
 
-
-@dataclass(frozen=True)
-class Skipped:
-    """A check that could not be made, so that silence is never taken for health."""
-
-    check: str
-    reason: str
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Diagnostic:
+        return cls(
+            **{key: data[key] for key in ("code", "severity", "message", "detail", "help")},
+            op=data["op"] and OpRef(**data["op"]),
+            source=data["source"] and Source(**data["source"]),
+            vars=[*data["vars"]],
+            parameters=[*data["parameters"]],
+            fix=data["fix"] and Fix(**data["fix"]),
+            path=[*data.get("path", ())],
+            related=[Related(**each) for each in data.get("related", ())],
+        )
 
 
 @dataclass(frozen=True)

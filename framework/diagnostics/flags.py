@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Set
 
-from framework.backward.graph import MERGE, Graph, Value
+from framework.backward.control import MERGE
+from framework.backward.graph import Graph
 from framework.backward.reach import stopped_variables, walk
+from framework.backward.values import Value
 from framework.ir import Program, Variable
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from framework.backward.graph import Graph, Value
+from framework.backward.graph import Graph
 from framework.backward.reach import INTENDED, Reach, ancestors
-from framework.ir import InvalidArgumentError, Variable
-from framework.ops.definition import GradState
+from framework.backward.values import Value
+from framework.ir import GradState, InvalidArgumentError, Variable
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def choose_loss(graph: Graph, wanted: Variable | str | None) -> Loss | None:
     if last is None:
         return None
     scalar = next((value for value in _outputs(graph) if value.var.is_scalar and not _is_metric(value)), None)
-    if scalar is not None and (program.dialect != "stopgrad" or last.var.shape is not None):
+    if scalar is not None and (not program.dialect.hand_written or last.var.shape is not None):
         return Loss(scalar, "it is the last scalar output")
     return Loss(last, "it is the last output")
 

@@ -6,16 +6,13 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from framework.backward.graph import MERGE, Graph, Value
-from framework.backward.reach import stopped_variables
-from framework.diagnostics import words
+from framework.backward.control import MERGE
+from framework.backward.graph import Graph
+from framework.backward.values import Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import frontier
-from framework.diagnostics.diagnostic import Thresholds
-from framework.diagnostics.loss import choose_loss
 from framework.diagnostics.text import printable
-from framework.ir import Operator, Program, Variable
-from framework.ops.definition import GradState
+from framework.ir import GradState, Operator, Program, Variable, words
 
 
 @dataclass(frozen=True)
@@ -52,9 +49,7 @@ class Why:
 
 def why(program: Program, var: Variable | str, loss: Variable | str | None = None) -> Why:
     """The path from `var` to the loss, or the cuts that together block every path."""
-    graph = Graph(program)
-    analysis = Analysis(graph, choose_loss(graph, loss), stopped_variables(program), Thresholds())
-    return explain_variable(analysis, var if isinstance(var, str) else var.name)
+    return explain_variable(Analysis.of(Graph(program), loss), var if isinstance(var, str) else var.name)
 
 
 def explain_variable(analysis: Analysis, name: str) -> Why:

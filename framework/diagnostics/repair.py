@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from framework.backward.graph import Value
-from framework.diagnostics import words
+from framework.backward.values import Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import Cut, CutKind, Routes
 from framework.diagnostics.diagnostic import Fix
 from framework.diagnostics.flags import with_inherited
-from framework.ir import Variable
+from framework.dialects.comments import comment, where
+from framework.ir import Variable, words
+from framework.ops.meaning import Meaning
 
 MOST_TRIALS = 50  # each trial is a pass over the whole graph
 
 Cleared = Callable[[Analysis], bool]
 
 _RELAXATIONS = {
-    ("arg", "top_k", "topk", "one_hot", "sort", "multinomial"): "softmax with a temperature, or Gumbel-softmax",
-    ("greater", "less", "equal", "gt", "ge", "lt", "le", "heaviside"): "a steep sigmoid of the difference",
-    ("sign", "sgn"): "a steep tanh",
-    ("round", "floor", "ceil", "trunc", "cast"): "added uniform noise during training",
+    Meaning.CHOOSES: "softmax with a temperature, or Gumbel-softmax",
+    Meaning.COMPARES: "a steep sigmoid of the difference",
+    Meaning.TAKES_SIGN: "a steep tanh",
+    Meaning.ROUNDS: "added uniform noise during training",
 }
 
 
@@ -69,8 +70,7 @@ def reopen(analysis: Analysis, routes: Routes, starts: list[Cut], cleared: Clear
 def alternatives(cut: Cut) -> str:
     """What to write instead of an op that no flag can make differentiable."""
     node = cut.value.producer
-    kind = node.info.kind.rpartition(".")[2] if node else ""
-    soft = next((text for names, text in _RELAXATIONS.items() if kind.startswith(names)), None)
+    soft = next((text for meaning, text in _RELAXATIONS.items() if node and node.info.means(meaning)), None)
     if soft is None:
         return f"Compute this step with ops that have gradients, or use {words.straight_through(cut.value.var)}."
     return f"Use a soft relaxation ({soft}), or {words.straight_through(cut.value.var)}."
@@ -105,28 +105,6 @@ def _fix(before: Analysis, after: Analysis, origins: list[Value], stop: list[Var
 def code_for(value: Value, stop: bool) -> str:
     """The change, as the user would write it in the program's own framework."""
     var, op = value.var, value.producer.op if value.producer else None
-    source = op.source if op else var.source
-    where = _comment(f"{source}: {source.code}" if source and source.code else op.place if op else var.name)
-    dialect = var.block.program.dialect
     if var.stopped_by and not stop and not var.is_parameter:
-        return f"# {where}\n# Remove the {_comment(var.stopped_by.how)} there."
-    if dialect == "torch":
-        if var.is_parameter:
-            return f"model.get_parameter({var.name!r}).requires_grad_({not stop})"
-        if stop:
-            return f"# {where}\nresult = result.detach()  # the result of that line"
-        return f"# {where}\n# Remove the detach() there."
-    if dialect == "stopgrad" and var.name.isidentifier():
-        return f"{var.name}.stop_gradient = {stop}"
-    if dialect == "stopgrad" and source and source.file in var.block.program.sources:  # the text form
-        change = "Wrap it in stop_gradient(...)" if stop else "Remove its stop_gradient"
-        return f"# {where}\n# {change}: the result of {_comment(op.type if op else var.name)} on that line."
-    if dialect == "paddle3":  # its values have no names in the user's code
-        return f"# {where}\nresult.stop_gradient = {stop}  # the result of that op, before it is used"
-    block = f"block({var.block.idx})" if var.block.idx and dialect != "stopgrad" else "global_block()"
-    return f"# {where}\nprogram.{block}.var({var.name!r}).stop_gradient = {stop}"
-
-
-def _comment(text: str) -> str:
-    """A name with a line break must not end the comment that it is in."""
-    return " ".join(text.split())
+        return f"{where(var, op)}\n" + comment(f"Remove the {var.stopped_by.how} there.")
+    return var.block.program.dialect.wording.code(var, op, stop)

@@ -1,20 +1,17 @@
-"""What `diagnose` found."""
+"""What `diagnose` found, as plain data."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from framework.diagnostics import words
-from framework.diagnostics.analysis import Analysis
-from framework.diagnostics.diagnostic import Diagnostic, Skipped
+from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import find_rule
 from framework.diagnostics.text import report_text
-from framework.ir import Program
-
-if TYPE_CHECKING:
-    from framework.diagnostics.numbers import Numbers
+from framework.ir import InvalidArgumentError, Program, Variable, words
+from framework.ir.capture import Skipped
+from framework.measure.measurements import Measurements, json_number
 
 
 @dataclass(frozen=True)
@@ -27,28 +24,32 @@ class ParameterState:
 
 
 @dataclass(frozen=True)
+class Subject:
+    """The program that was diagnosed, with the flags that it had then."""
+
+    program: Program
+    stopped: Set[Variable]
+
+
+@dataclass(frozen=True, eq=False)
 class Report:
+    """Two reports are equal if their dicts are. `numbers` and `subject` are for drawing, and are in no dict."""
+
     loss: str | None
     ops: int
     diagnostics: list[Diagnostic]
     parameters: dict[str, ParameterState]
     skipped: list[Skipped]
     notes: list[str]
-    analysis: Analysis = field(repr=False, compare=False)
+    backward_ops: list[str]  # what append_backward would append: nothing, if it would raise
+    backward_builds: bool  # False if it would raise
     ignored: list[Diagnostic] = field(default_factory=list)
+    numbers: Measurements | None = field(default=None, repr=False)
+    subject: Subject | None = field(default=None, repr=False)
 
     @property
-    def program(self) -> Program:
-        return self.analysis.program
-
-    @property
-    def numbers(self) -> Numbers | None:
-        return self.analysis.numbers
-
-    @property
-    def backward_ops(self) -> list[str]:
-        """What append_backward would append: nothing, if it would raise."""
-        return [] if self.analysis.reach.missing else [op.type for op in self.analysis.plan.ops]
+    def program(self) -> Program | None:
+        return self.subject.program if self.subject else None
 
     @property
     def findings(self) -> list[Diagnostic]:
@@ -72,7 +73,8 @@ class Report:
         return {
             "loss": self.loss,
             "ops": self.ops,
-            "backward_ops": self.backward_ops,
+            "backward_ops": [*self.backward_ops],
+            "backward_builds": self.backward_builds,
             "parameters": {name: _parameter_dict(state) for name, state in self.parameters.items()},
             "skipped": [asdict(each) for each in self.skipped],
             "diagnostics": [each.to_dict() for each in self.diagnostics],
@@ -80,13 +82,32 @@ class Report:
             "notes": [*self.notes],
         }
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Report:
+        """The report that `to_dict` or `--format json` gave."""
+        try:
+            found, ignored = ([*map(Diagnostic.from_dict, data[key])] for key in ("diagnostics", "ignored"))
+            parameters = {
+                name: ParameterState(each["gradient"], each["state"], float(each["norm"]) if "norm" in each else None)
+                for name, each in data["parameters"].items()
+            }
+            skipped = [Skipped(**each) for each in data["skipped"]]
+            builds = data.get("backward_builds", all(each.code != "missing-grad-maker" for each in found + ignored))
+            notes, backward_ops = [*data["notes"]], [*data["backward_ops"]]
+            return cls(data["loss"], data["ops"], found, parameters, skipped, notes, backward_ops, builds, ignored)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            problem = f"it has no key {error}" if isinstance(error, KeyError) else error
+            raise InvalidArgumentError(f"This is not the dict of a report: {problem}.") from None
+
     def to_text(self) -> str:
         return report_text(self)
 
-    def _repr_html_(self) -> str:
-        from framework.view import notebook_html
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and self.to_dict() == other.to_dict()
 
-        return notebook_html(self)
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves the program and its tensors behind."""
+        return vars(self) | {"subject": None}
 
     def __str__(self) -> str:
         return self.to_text()
@@ -108,7 +129,7 @@ def changes(before: Report, after: Report) -> list[tuple[str, str]]:
     if gained := [name for name in has if name not in had and after.parameters[name].gradient]:
         lines.append(("good", words.subject(gained, "now gets", "now get") + " a gradient."))
     lines += [("bad", f"New finding: {code}{place}.") for code, place in new if (code, place) not in old]
-    if after.analysis.reach.missing:
+    if not after.backward_builds:
         return [*lines, ("bad", "The backward pass cannot be built, so nothing is trained.")]
     return lines if lost or gained else [*lines, ("neutral", "No parameter gained or lost a gradient.")]
 
@@ -123,6 +144,6 @@ def _is_accepted(diagnostic: Diagnostic, names: set[str]) -> bool:
 
 def _parameter_dict(state: ParameterState) -> dict[str, Any]:
     fields: dict[str, Any] = {"gradient": state.gradient, "state": state.state}
-    if state.norm is not None:  # JSON has no NaN or Infinity
-        fields["norm"] = state.norm if abs(state.norm) < float("inf") else str(state.norm)
+    if state.norm is not None:
+        fields["norm"] = json_number(state.norm)
     return fields

@@ -10,12 +10,11 @@ from functools import cache
 from textwrap import dedent
 from typing import Any
 
-from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis, CutOff
 from framework.diagnostics.cuts import frontier
-from framework.diagnostics.diagnostic import Diagnostic, OpRef, Severity
+from framework.diagnostics.diagnostic import Diagnostic, Severity
 from framework.diagnostics.repair import reopen
-from framework.ir import EnforceNotMet, InvalidArgumentError, Operator
+from framework.ir import EnforceNotMet, InvalidArgumentError, Operator, OpRef, Source, words
 
 Check = Callable[[Analysis], Iterable[Diagnostic]]
 
@@ -35,8 +34,9 @@ class Rule:
     example_is_torch: bool = False
 
     def finding(self, message: str, op: Operator | None = None, **fields: Any) -> Diagnostic:
-        fields.setdefault("source", op and op.source)
-        return Diagnostic(self.code, self.severity, message, op=OpRef.of(op) if op else None, **fields)
+        source = fields.pop("source", op and op.source)
+        line = source and Source(source.file, source.line, source.code)  # the callers stay with the op
+        return Diagnostic(self.code, self.severity, message, op=OpRef.of(op) if op else None, source=line, **fields)
 
     @property
     def example_code(self) -> str:

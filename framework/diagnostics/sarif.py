@@ -6,11 +6,11 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
-from framework.diagnostics import words
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.report import Report
 from framework.diagnostics.rule import rules
 from framework.diagnostics.text import fix_options
+from framework.ir import words
 
 
 def to_sarif(report: Report, file: str) -> dict[str, Any]:
@@ -42,14 +42,16 @@ def to_sarif(report: Report, file: str) -> dict[str, Any]:
 
 def _result(diagnostic: Diagnostic, file: str) -> dict[str, Any]:
     source, fix = diagnostic.source, diagnostic.fix
-    physical: dict[str, Any] = {"artifactLocation": {"uri": _uri(source.file if source else file)}}
-    if source and source.line > 0:
-        physical["region"] = {"startLine": source.line}
+    physical = _physical(source.file, source.line) if source else _physical(file, 0)
     location: dict[str, Any] = {"physicalLocation": physical}
     if diagnostic.op:
         location["logicalLocations"] = [{"name": diagnostic.op.type, "fullyQualifiedName": str(diagnostic.op)}]
     repair = f"Fix: {fix_options(fix)} ({words.effect(fix.gains, fix.loses)})" if fix else ""
     text = "\n".join(filter(None, [diagnostic.message, diagnostic.detail, repair, diagnostic.help]))
+    related = [
+        {"id": number, "physicalLocation": _physical(each.file, each.line), "message": {"text": each.label}}
+        for number, each in enumerate(diagnostic.related)
+    ]
     return {
         "ruleId": diagnostic.code,
         "ruleIndex": [*rules()].index(diagnostic.code),
@@ -58,7 +60,11 @@ def _result(diagnostic: Diagnostic, file: str) -> dict[str, Any]:
         "message": {"text": text.replace("](", "]\\(")},
         "locations": [location],
         "properties": {"parameters": diagnostic.parameters, "vars": diagnostic.vars},
-    }
+    } | ({"relatedLocations": related} if related else {})
+
+
+def _physical(file: str, line: int) -> dict[str, Any]:
+    return {"artifactLocation": {"uri": _uri(file)}} | ({"region": {"startLine": line}} if line > 0 else {})
 
 
 def _uri(file: str) -> str:

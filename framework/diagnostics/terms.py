@@ -6,15 +6,16 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from framework.backward.graph import MERGE, Node, Value
+from framework.backward.control import MERGE
 from framework.backward.reach import NONZERO, Reach, ancestors, walk
+from framework.backward.values import Node, Value
+from framework.ops.meaning import Meaning
 
 if TYPE_CHECKING:
     from framework.diagnostics.analysis import Analysis
 
-ADDING = frozenset({"elementwise_add", "elementwise_sub", "sum", "combine", "stack"})
-_SCALING = frozenset({"scale", "mean", "reduce_sum", "reduce_mean", "assign"})
-_PRODUCTS = frozenset({"elementwise_mul", "elementwise_div"})
+_SCALING = (Meaning.SCALES, Meaning.TOTALS)
+_PRODUCTS = (Meaning.MULTIPLIES, Meaning.DIVIDES)
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,11 @@ def summands(value: Value, varying: Set[Value]) -> list[Value]:
     node = value.producer
     if node is None or node.info is MERGE:
         return []
-    if node.info.kind in ADDING or node.info.kind in _SCALING:
+    if node.info.means(Meaning.ADDS, *_SCALING):
         return node.grad_inputs
-    if node.info.kind in _PRODUCTS:  # Paddle 3 scales by multiplying with a constant
+    if node.info.means(*_PRODUCTS):  # Paddle 3 scales by multiplying with a constant
         factors = [each for each in node.data if each in varying]
-        if len(factors) == 1 and (node.info.kind == "elementwise_mul" or factors[0] is node.data[0]):
+        if len(factors) == 1 and (node.info.means(Meaning.MULTIPLIES) or factors[0] is node.data[0]):
             return factors
     return []
 
@@ -43,9 +44,9 @@ def has_several_terms(loss: Value) -> bool:
 
     def step(value: Value) -> list[Value]:
         node = value.producer
-        return node.data if node and node.info.kind in (*_SCALING, *_PRODUCTS) else []
+        return node.data if node and node.info.means(*_SCALING, *_PRODUCTS) else []
 
-    return any(value.producer and value.producer.info.kind in ADDING for value in walk([loss], step))
+    return any(value.producer and value.producer.info.means(Meaning.ADDS) for value in walk([loss], step))
 
 
 def varying_values(analysis: Analysis) -> set[Value]:
@@ -82,7 +83,7 @@ def _is_single(analysis: Analysis, value: Value) -> bool:
 
 
 def _reduces(node: Node | None) -> bool:
-    return node is not None and node.info.kind in ("mean", "reduce_mean", "reduce_sum")
+    return node is not None and node.info.means(Meaning.TOTALS)
 
 
 def _learners(analysis: Analysis, term: Value) -> list[str]:

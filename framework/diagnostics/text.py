@@ -7,8 +7,8 @@ import shlex
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from framework.diagnostics import words
 from framework.diagnostics.diagnostic import Diagnostic, Fix
+from framework.ir import words
 
 if TYPE_CHECKING:
     from framework.diagnostics.report import Report
@@ -34,6 +34,7 @@ def diagnostic_text(diagnostic: Diagnostic) -> str:
     if diagnostic.source and diagnostic.source.code:
         lines.append(f"   | {diagnostic.source.code}")
     lines += [f"   {line}" for line in diagnostic.detail.splitlines()]
+    lines += [f"   {each.file}:{each.line}: {each.label}" for each in diagnostic.related]
     if fix := diagnostic.fix:
         lines.append(f"   fix: {fix_options(fix)}   ({words.effect(fix.gains, fix.loses)})")
     if diagnostic.help:
@@ -42,15 +43,18 @@ def diagnostic_text(diagnostic: Diagnostic) -> str:
 
 
 def summary(report: Report) -> str:
+    """The last line. "No findings" stands alone only when every check ran."""
     counts = Counter(each.severity for each in report.findings)
     found = ", ".join(f"{count} {severity}{'s' * (count != 1)}" for severity, count in counts.items()) or "No findings"
     ignored = f" ({len(report.ignored)} ignored)" if report.ignored else ""
-    if report.analysis.reach.missing:
-        return f"{found}{ignored}. The backward pass cannot be built."
+    checks = dict.fromkeys(each.check for each in report.skipped)
+    unchecked = f"; not checked: {', '.join(checks)}" if checks else ""
+    if not report.backward_builds:
+        return f"{found}{ignored}. The backward pass cannot be built{unchecked}."
     states = Counter(state.state for state in report.parameters.values())
     reached, total = states["learns"] + states["zero"], len(report.parameters) - states["frozen"]
     frozen = f"; {states['frozen']} frozen" if states["frozen"] else ""
-    return f"{found}{ignored}. {reached} of {total} trainable parameters get a gradient{frozen}."
+    return f"{found}{ignored}. {reached} of {total} trainable parameters get a gradient{frozen}{unchecked}."
 
 
 def report_text(report: Report) -> str:

@@ -20,7 +20,7 @@ def to_paddle(program: Program) -> tuple[str, bytes]:
     origin = program.origin
     if origin is None or origin.format not in (pir.FORMAT, programdesc.FORMAT):
         raise FormatError("This program is not from a Paddle file, so there is none to write. Save a .stopgrad file.")
-    if program.dialect == "paddle1":
+    if not program.dialect.files_store_flags:
         raise FormatError(
             "Paddle 1.x files have no place for stop_gradient. Set var.stop_gradient in your code after loading, "
             "or save a .stopgrad file."

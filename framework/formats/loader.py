@@ -17,7 +17,6 @@ from framework.formats.pir import read_pir
 from framework.formats.programdesc import read_programdesc
 from framework.formats.weights import WEIGHT_KINDS, Weights, same_stem
 from framework.ir import FormatError, Program, limits
-from framework.ir.allocation import many_objects
 
 if TYPE_CHECKING:
     import numpy as np
@@ -169,9 +168,9 @@ def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
     if kind is Kind.TEXT:
         from framework.formats.text import read_text
 
-        with reading(file.name, kind.value), many_objects():
+        with reading(file.name, kind.value):
             return read_text(file.text, name), None
-    with reading(file.name, kind.value), many_objects():
+    with reading(file.name, kind.value):
         if kind is Kind.SAVED:
             return saved.read_saved(file.content), None
         if kind is Kind.PIR:

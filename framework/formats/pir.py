@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+from framework.dialects import PADDLE3
 from framework.formats import pir_values
 from framework.formats.callstack import source_of
 from framework.formats.grad_links import link_grad_ops
 from framework.formats.parameters import Stored
 from framework.formats.pir_roles import mark_passes
-from framework.ir import Block, FormatError, Operator, Origin, Program, Slots, Variable, fresh_name, limits
+from framework.ir import Block, FormatError, FreshNames, Operator, Origin, Program, Slots, Variable, limits
 from framework.ir.operator import Role
 from framework.ops import catalog
 
@@ -59,7 +60,7 @@ class Reader:
     """Builds the program. `values` then holds the variable of each value id."""
 
     def __init__(self, document: Node) -> None:
-        self.program = Program("paddle3")
+        self.program = Program(PADDLE3)
         self.stored = Stored(deliberate=document["base_code"].get(DELIBERATE) is True)
         self.values: dict[int, Variable] = {}
         self.visible: dict[int, str] = {}
@@ -145,7 +146,7 @@ class Reader:
 
     def declare(self, block: Block, name: str, value_type: pir_values.ValueType) -> Variable:
         if name in self.names:
-            name = fresh_name(f"{name}_{len(self.names)}", self.names)
+            name = FreshNames(self.names).take(f"{name}_{len(self.names)}")
         self.names.add(name)
         kind, dtype, shape = value_type
         var = block.vars[name] = Variable(block, name, dtype, shape, kind=kind)
@@ -202,7 +203,7 @@ def _signature(code: str) -> tuple[str, tuple[str, ...], tuple[str, ...], Role]:
     role: Role = "backward" if op_type.rstrip("_").endswith("_grad") else "forward"
     if op_type in _VARIADIC:
         return op_type, *_VARIADIC[op_type], role
-    entry = catalog.find(op_type, "paddle3")
+    entry = catalog.find(op_type, PADDLE3)
     if entry is None:
         return op_type, ("inputs",), ("outputs",), role
     if {"param", "grad"} <= set(entry.inputs):

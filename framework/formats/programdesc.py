@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
+from framework.dialects import PADDLE1, PADDLE2
 from framework.formats import schema
 from framework.formats.callstack import source_of
 from framework.formats.grad_links import link_grad_ops
@@ -172,8 +173,8 @@ def _name(name: str | bytes) -> str:
 def _dialect(desc: Any, program: Program, stored: Stored) -> Dialect:
     """Development builds and unsaved programs have version 0, so other evidence counts too."""
     if desc.version.version >= 1_000_000:
-        return "paddle1" if desc.version.version < 2_000_000 else "paddle2"
+        return PADDLE1 if desc.version.version < 2_000_000 else PADDLE2
     if desc.HasField("op_version_map") or stored.flags:
-        return "paddle2"
-    newer = {op.type for op in program.all_ops()} - catalog.entries("paddle1").keys()
-    return "paddle2" if newer and newer & catalog.entries("paddle2").keys() else "paddle1"
+        return PADDLE2
+    newer = {op.type for op in program.all_ops()} - catalog.entries(PADDLE1.catalogs[0]).keys()
+    return PADDLE2 if newer and newer & catalog.entries(PADDLE2.catalogs[0]).keys() else PADDLE1

@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeVar, get_args
 
+from framework.dialects import TORCH
 from framework.formats.arrays import from_bytes, numpy_dtype
 from framework.formats.files import File
 from framework.formats.integrity import check_blocks
-from framework.ir import Block, Dialect, Operator, Origin, Program, Slots, Source, Stop, Variable, limits
+from framework.ir import (
+    Block,
+    Dialect,
+    GradState,
+    InvalidArgumentError,
+    Operator,
+    Origin,
+    Program,
+    Slots,
+    Source,
+    Stop,
+    Variable,
+    limits,
+)
+from framework.ir.capture import Capture, CapturedOp, EarlierBackward, Overwrite, Signature, Skipped
 from framework.ir.operator import Role
+from framework.ir.proto import parse_proto
 from framework.ir.variable import VariableKind
 
 T = TypeVar("T")
-Node = dict[str, Any]
+Json = dict[str, Any]
 
 
 class ManifestReader:
@@ -21,7 +38,7 @@ class ManifestReader:
         self.stacks: list[Source] = []
         self.tensors: list[Any] = []
 
-    def program(self, node: Node) -> Program:
+    def program(self, node: Json) -> Program:
         limits.OPS.check(sum(len(block["ops"]) for block in node["blocks"]))
         frames = [Source(_a(str, f), _a(int, n), _a(str, code), _a(str, name)) for f, n, code, name in node["frames"]]
         for stack in node["stacks"]:
@@ -31,7 +48,10 @@ class ManifestReader:
             dtype, shape = numpy_dtype(tensor["dtype"]), _all(int, tensor["shape"])
             self.tensors.append(from_bytes(self.member(f"tensors/{number}"), dtype, shape))
 
-        program = Program(_one_of(Dialect, node["dialect"]))
+        program = Program(_dialect(node["dialect"]))
+        # A file without this key is from the first release, which captured PyTorch alone.
+        capture = node.get("capture", {} if program.dialect is TORCH else None)
+        program.capture = None if capture is None else self.capture(capture)
         program.blocks = [self.block(program, idx, block) for idx, block in enumerate(node["blocks"])]
         check_blocks(program)
         for block, block_node in zip(program.blocks, node["blocks"], strict=True):
@@ -55,14 +75,20 @@ class ManifestReader:
     def member(self, name: str) -> bytes:
         return self.members[name].read(self.members[name].size)
 
-    def block(self, program: Program, idx: int, node: Node) -> Block:
+    def capture(self, node: Json) -> Capture:
+        scale = _a(float, node.get("loss_scale", 1.0))
+        if not 0 < scale < math.inf:
+            raise ValueError("not a scale")
+        return Capture(self.source(node), scale, tuple(Skipped(*_all(str, each)) for each in node.get("skipped", [])))
+
+    def block(self, program: Program, idx: int, node: Json) -> Block:
         block = Block(program, idx, _a(int, node["parent"]) if idx else -1)
         block.args = _all(str, node["args"])
         block.vars = {var["name"]: self.variable(block, var) for var in node["vars"]}
         block.ops = [self.operator(block, index, op) for index, op in enumerate(node["ops"])]
         return block
 
-    def variable(self, block: Block, node: Node) -> Variable:
+    def variable(self, block: Block, node: Json) -> Variable:
         stop = node.get("stopped_by")
         return Variable(
             block,
@@ -77,21 +103,43 @@ class ManifestReader:
             source=self.source(node),
         )
 
-    def operator(self, block: Block, index: int, node: Node) -> Operator:
+    def operator(self, block: Block, index: int, node: Json) -> Operator:
+        attrs = {name: self.value(value) for name, value in node["attrs"].items()}
+        is_captured = "op" in attrs and "proto" in attrs and not block.program.dialect.catalogs
         return Operator(
             block,
             type=_a(str, node["type"]),
             inputs=_slots(node["inputs"]),
             outputs=_slots(node["outputs"]),
-            attrs={name: self.value(value) for name, value in node["attrs"].items()},
+            attrs=attrs,
             role=_one_of(Role, node.get("role", "forward")),
             source=self.source(node),
             scope=_a(str, node.get("scope", "")),
             blocks=tuple(_all(int, node.get("blocks", []))),
+            captured=self.captured(node, attrs) if is_captured else None,
             _index=index,
         )
 
-    def source(self, node: Node) -> Source | None:
+    def captured(self, node: Json, attrs: dict[str, Any]) -> CapturedOp:
+        """Takes the capture's facts out of `attrs`."""
+
+        def text(name: str) -> str:
+            return _a(str, attrs.pop(name, ""))
+
+        inputs, outputs = parse_proto(text("proto"))
+        gradient, no_grad = GradState[text("gradient")], frozenset(text("no_grad").split())
+        overwrites = tuple(
+            Overwrite(_a(str, each["saved"]), tuple(_all(str, each["needed_for"])), _a(str, each["by"]))
+            for each in attrs.pop("loses", [])
+        )
+        earlier = node.get("earlier_backward")
+        return CapturedOp(
+            Signature(text("op"), inputs, outputs, gradient, no_grad, text("overload"), text("kind"), text("inexact")),
+            overwrites,
+            None if earlier is None else EarlierBackward(self.source(earlier), _a(bool, earlier.get("freed", False))),
+        )
+
+    def source(self, node: Json) -> Source | None:
         return self.stacks[node["source"]] if "source" in node else None
 
     def value(self, node: Any) -> Any:
@@ -125,6 +173,13 @@ def _check_links(program: Program) -> None:
         ending.update(chain)
 
 
+def _dialect(name: Any) -> Dialect:
+    try:
+        return Dialect.named(name)
+    except InvalidArgumentError:
+        raise ValueError("not a dialect") from None
+
+
 def _a(kind: type[T], value: Any) -> T:
     if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}")
@@ -145,5 +200,5 @@ def _one_of(choices: Any, value: Any) -> Any:
     return value
 
 
-def _slots(node: Node) -> Slots:
+def _slots(node: Json) -> Slots:
     return {slot: _all(str, names) for slot, names in node.items()}

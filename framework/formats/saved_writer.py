@@ -8,6 +8,7 @@ from typing import Any
 
 from framework.formats.arrays import numpy_dtype
 from framework.ir import Block, FormatError, Operator, Program, Source, Variable
+from framework.ir.capture import Capture, CapturedOp
 
 
 class ManifestWriter:
@@ -22,7 +23,7 @@ class ManifestWriter:
         origin = program.origin
         self.origin = origin.content if origin else b""
         manifest = {
-            "dialect": program.dialect,
+            "dialect": program.dialect.name,
             "blocks": [self.block(block) for block in program.blocks],
             "values": {name: self.value(value) for name, value in program.values.items()},
             "random_values": sorted(program.random_values),
@@ -33,6 +34,7 @@ class ManifestWriter:
             "notes": program.notes,
             "sources": program.sources,
             "origin": origin and {"format": origin.format, "file_name": origin.file_name},
+            "capture": program.capture and self.capture(program.capture),
         }
         tensors = [{"dtype": _dtype(tensor), "shape": list(tensor.shape)} for _, tensor in self.tensors.values()]
         return {**manifest, "tensors": tensors, "frames": list(self.frames), "stacks": list(self.stacks)}
@@ -65,17 +67,24 @@ class ManifestWriter:
             source=self.source(var.source),
         )
 
+    def capture(self, capture: Capture) -> dict[str, Any]:
+        skipped = [[each.check, each.reason] for each in capture.skipped]
+        return _set_fields(source=self.source(capture.backward), loss_scale=capture.loss_scale, skipped=skipped)
+
     def operator(self, op: Operator) -> dict[str, Any]:
+        attrs = op.attrs | (_captured_attrs(op.captured) if op.captured else {})
+        earlier = op.captured and op.captured.earlier_backward
         return _set_fields(
             type=op.type,
             inputs=op.inputs,
             outputs=op.outputs,
-            attrs={name: self.value(value) for name, value in op.attrs.items()},
+            attrs={name: self.value(value) for name, value in attrs.items()},
             role=op.role != "forward" and op.role,
             source=self.source(op.source),
             scope=op.scope or None,
             blocks=op.blocks or None,
             forward=_position(op.forward),
+            earlier_backward=earlier and _set_fields(source=self.source(earlier.source), freed=earlier.freed),
         )
 
     def source(self, source: Source | None) -> int | None:
@@ -102,6 +111,22 @@ class ManifestWriter:
         if hasattr(value, "dtype") and hasattr(value, "shape"):
             return {"tensor": self.tensors.setdefault(id(value), (len(self.tensors), value))[0]}
         raise FormatError(f"The program holds a {type(value).__name__}, which cannot be saved. Use plain data.")
+
+
+def _captured_attrs(captured: CapturedOp) -> dict[str, Any]:
+    """Version 1 of the saved form keeps these facts among the op's attributes."""
+    signature = captured.signature
+    attrs = {
+        "op": signature.type,
+        "overload": signature.overload,
+        "proto": " ".join(map(str, (*signature.inputs, "->", *signature.outputs))),
+        "gradient": signature.gradient.name,
+        "no_grad": " ".join(sorted(signature.no_grad)),
+        "kind": signature.kind,
+        "inexact": signature.inexact,
+        "loses": [{"saved": o.saved, "needed_for": o.needed_for, "by": o.by} for o in captured.overwrites],
+    }
+    return {name: value for name, value in attrs.items() if value}
 
 
 def _set_fields(**fields: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Programs as plain Python data. Nothing here knows any op, file format or tensor library."""
 
+from framework.ir.dialect import Dialect
 from framework.ir.errors import (
     EnforceNotMet,
     FormatError,
@@ -9,9 +10,10 @@ from framework.ir.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
-from framework.ir.names import EMPTY, forward_var_name, fresh_name, grad_var_name
-from framework.ir.operator import Operator, Slots
-from framework.ir.program import Block, Dialect, Origin, Program, current_program, program_guard
+from framework.ir.names import EMPTY, FreshNames, forward_var_name, grad_var_name
+from framework.ir.operator import Operator, OpRef, Slots
+from framework.ir.program import Block, Origin, Program, current_program, program_guard
+from framework.ir.proto import GradState, Slot
 from framework.ir.source import Source
 from framework.ir.variable import Stop, Variable
 
@@ -21,13 +23,17 @@ __all__ = [
     "Dialect",
     "EnforceNotMet",
     "FormatError",
+    "FreshNames",
     "GradOpMakerNotRegistered",
+    "GradState",
     "InvalidArgumentError",
     "NotFoundError",
+    "OpRef",
     "Operator",
     "Origin",
     "Program",
     "ResourceExhaustedError",
+    "Slot",
     "Slots",
     "Source",
     "Stop",
@@ -35,7 +41,6 @@ __all__ = [
     "Variable",
     "current_program",
     "forward_var_name",
-    "fresh_name",
     "grad_var_name",
     "program_guard",
 ]

@@ -1,4 +1,4 @@
-"""How gradient variables and slots are named."""
+"""How gradients and new variables are named."""
 
 from __future__ import annotations
 
@@ -19,10 +19,25 @@ def forward_var_name(name: str) -> str | None:
     return forward if suffix else None
 
 
-def fresh_name(name: str, taken: Container[str]) -> str:
-    """`name` if it is free, else the first free `name@N`."""
-    candidate, number = name, 0
-    while candidate in taken:
-        number += 1
-        candidate = f"{name}@{number}"
-    return candidate
+class FreshNames:
+    """Hands out names that are not `taken`, and none twice. Numbering resumes, so a long program stays linear."""
+
+    def __init__(self, taken: Container[str] = (), separator: str = "@", first: int = 1) -> None:
+        self._taken, self._separator, self._first = taken, separator, first
+        self._given: set[str] = set()
+        self._next: dict[str, int] = {}
+
+    def take(self, wish: str) -> str:
+        """`wish` if it is free, and else with a number."""
+        if wish in self._given or wish in self._taken:
+            return self.numbered(wish)
+        self._given.add(wish)
+        return wish
+
+    def numbered(self, stem: str) -> str:
+        number = self._next.get(stem, self._first)
+        while (name := f"{stem}{self._separator}{number}") in self._given or name in self._taken:
+            number += 1
+        self._next[stem] = number + 1
+        self._given.add(name)
+        return name

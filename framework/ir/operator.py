@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from framework.ir.capture import CapturedOp
 from framework.ir.names import EMPTY
 from framework.ir.source import Source
 
@@ -29,6 +30,7 @@ class Operator:
     scope: str = ""  # the layer or module, as "outer/inner"
     blocks: tuple[int, ...] = ()  # sub-blocks: a loop's body, or a conditional's branches
     forward: Operator | None = field(default=None, repr=False)  # the op that a grad op differentiates
+    captured: CapturedOp | None = field(default=None, repr=False)
     _index: int = field(default=0, repr=False)
 
     @property
@@ -57,6 +59,22 @@ class Operator:
 
     def __str__(self) -> str:
         return f"{_spell(self.outputs)} <- {self.type}({_spell(self.inputs)})"
+
+
+@dataclass(frozen=True)
+class OpRef:
+    """An op by its position, for data that must not hold the program."""
+
+    block: int
+    index: int
+    type: str
+
+    @classmethod
+    def of(cls, op: Operator) -> OpRef:
+        return cls(op.block.idx, op.index, op.type)
+
+    def __str__(self) -> str:
+        return (f"block {self.block}, " if self.block else "") + f"op {self.index} ({self.type})"
 
 
 def _spell(slots: Slots) -> str:

@@ -8,17 +8,17 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, Literal
+from typing import Any
 
+from framework.ir.capture import Capture, CapturedOp
+from framework.ir.dialect import Dialect
 from framework.ir.dtypes import dtype_name
 from framework.ir.errors import InvalidArgumentError, NotFoundError
-from framework.ir.names import fresh_name
+from framework.ir.names import FreshNames
 from framework.ir.operator import Operator, Role, Slots
 from framework.ir.source import calling_line
 from framework.ir.variable import Variable, VariableKind
 
-# Whose rules a program follows: which ops have grad makers, and what their slots are called.
-Dialect = Literal["stopgrad", "paddle1", "paddle2", "paddle3", "torch"]
 SlotArguments = Mapping[str, Variable | str | Sequence[Variable | str] | None]
 
 
@@ -68,7 +68,7 @@ class Block:
         kind: VariableKind = "tensor",
     ) -> Variable:
         """Declare a variable. A name that the block already has gives the existing variable."""
-        name = name or fresh_name(f"tmp_{len(self.vars)}", self.vars)
+        name = name or FreshNames(self.vars).take(f"tmp_{len(self.vars)}")
         sizes = None if shape is None else tuple(-1 if size is None else int(size) for size in shape)
         dtype = None if dtype is None else dtype_name(dtype)
         var = self.vars.get(name)
@@ -107,14 +107,16 @@ class Block:
         op = Operator(self, type, _slots(inputs), _slots(outputs), dict(attrs or {}), role, calling_line())
         if isinstance(op.attrs.get("sub_block"), Block):
             op.blocks = (op.attrs.pop("sub_block").idx,)
+        if isinstance(op.attrs.get("captured"), CapturedOp):  # from get_grad_op_desc, which has only attrs to carry it
+            op.captured = op.attrs.pop("captured")
         op._index = len(self.ops)
         self.ops.append(op)
         return op
 
 
 class Program:
-    def __init__(self, dialect: Dialect = "stopgrad") -> None:
-        self.dialect: Dialect = dialect
+    def __init__(self, dialect: Dialect | str = "stopgrad") -> None:
+        self.dialect = Dialect.named(str(dialect))
         self.blocks = [Block(self, 0)]
         # Tensors that the program carries (numpy or torch). Replace one; never write into it.
         self.values: dict[str, Any] = {}
@@ -126,6 +128,7 @@ class Program:
         self.notes: list[str] = []  # what a reader had to assume, for the user
         self.sources: dict[str, str] = {}  # the text of source files, by the name that ops give
         self.origin: Origin | None = None
+        self.capture: Capture | None = None
 
     def global_block(self) -> Block:
         return self.blocks[0]
@@ -166,11 +169,6 @@ class Program:
         for op in twins.values():
             op.forward = twins.get(op.forward)
         return twin
-
-    def _repr_html_(self) -> str:
-        from framework.view import notebook_html
-
-        return notebook_html(self)
 
     def __str__(self) -> str:
         return "\n".join(
@@ -221,8 +219,9 @@ def _copy_op(op: Operator, block: Block) -> Operator:
     inputs = {slot: names.copy() for slot, names in op.inputs.items()}
     outputs = {slot: names.copy() for slot, names in op.outputs.items()}
     return Operator(
-        block, op.type, inputs, outputs, op.attrs.copy(), op.role, op.source, op.scope, op.blocks, op.forward, op._index
-    )
+        block, op.type, inputs, outputs, op.attrs.copy(), op.role, op.source, op.scope, op.blocks, op.forward,
+        op.captured, op._index,
+    )  # fmt: skip
 
 
 def _no_such_variable(name: str, names: Iterable[str]) -> Variable:

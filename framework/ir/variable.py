@@ -16,7 +16,7 @@ VariableKind = Literal["tensor", "list", "other"]
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """What set a flag in a captured PyTorch step.
+    """What set a flag, where that was a statement such as a detach.
 
     `how` is the user's word for it, such as "detach()" or "no_grad". Flags that one statement set
     share a `group`: they are one cause, and are cleared together.

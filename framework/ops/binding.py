@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from framework.ir import grad_var_name
+from framework.ir import Dialect, GradState, grad_var_name
 from framework.ops import catalog
 from framework.ops.aliases import Alias, aliases
-from framework.ops.definition import GradState, OpDef
+from framework.ops.definition import OpDef
 from framework.ops.registry import registry
 
 PIR_PREFIX = "pd_op."
@@ -39,7 +39,7 @@ class Binding:
 
 
 @lru_cache(maxsize=4096)
-def find_binding(op_type: str, dialect: str) -> Binding | None:
+def find_binding(op_type: str, dialect: Dialect) -> Binding | None:
     if op_type.count(GRAD) > HIGHEST_ORDER:
         return None
     alias = _find_alias(op_type, dialect)
@@ -52,9 +52,9 @@ def find_binding(op_type: str, dialect: str) -> Binding | None:
     return None
 
 
-def _find_alias(op_type: str, dialect: str) -> Alias | None:
+def _find_alias(op_type: str, dialect: Dialect) -> Alias | None:
     for spelling in dict.fromkeys((op_type, op_type.removesuffix("_"))):  # Paddle 3 marks in-place ops with "_"
-        alias = aliases().get(f"{dialect}:{spelling}") or aliases().get(spelling)
+        alias = aliases().get(f"{dialect.name}:{spelling}") or aliases().get(spelling)
         if alias:
             return alias
     if op_type in registry():
@@ -66,7 +66,7 @@ def _find_alias(op_type: str, dialect: str) -> Alias | None:
     return aliases().get(legacy) or (Alias(legacy) if legacy in registry() else None)
 
 
-def _bind(alias: Alias, op_type: str, dialect: str) -> Binding:
+def _bind(alias: Alias, op_type: str, dialect: Dialect) -> Binding:
     definition = registry()[alias.kernel]
     names: dict[str, str | None] = {}
     entry = catalog.find(op_type, dialect) if "." in op_type else None

@@ -7,10 +7,11 @@ from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
-from framework.ir import Block, InvalidArgumentError, Variable, limits
+from framework.dialects import OWN
+from framework.ir import Block, FreshNames, InvalidArgumentError, Slot, Variable, limits
 from framework.ir.dtypes import carries_gradient, dtype_name
 from framework.ops.binding import GRAD, find_binding
-from framework.ops.definition import REQUIRED, OpDef, Slot
+from framework.ops.definition import REQUIRED, OpDef
 from framework.ops.registry import registry
 
 Outputs = int | Sequence[Variable | str] | None
@@ -26,7 +27,7 @@ def find_op(name: str) -> OpDef:
     if name in spellings():
         return spellings()[name]
     forward = spellings().get(name.removesuffix(GRAD))
-    if forward and (binding := find_binding(forward.type + GRAD, "stopgrad")):
+    if forward and (binding := find_binding(forward.type + GRAD, OWN)):
         return binding.definition
     close = get_close_matches(name, spellings(), n=1)
     raise InvalidArgumentError(f"'{name}' is not an op." + (f" Did you mean '{close[0]}'?" if close else ""))
@@ -34,10 +35,7 @@ def find_op(name: str) -> OpDef:
 
 def new_name(block: Block, stem: str) -> str:
     """`stem` and a number that no variable has. Counting from the block's size keeps a long program linear."""
-    number = len(block.ops)
-    while f"{stem}.{number}" in block.vars:
-        number += 1
-    return f"{stem}.{number}"
+    return FreshNames(block.vars, ".", first=len(block.ops)).numbered(stem)
 
 
 def call(

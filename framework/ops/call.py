@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from framework.ir import EMPTY, InvalidArgumentError, NotFoundError, Operator, Slots, UnimplementedError
+from framework.ir import EMPTY, InvalidArgumentError, NotFoundError, Operator, Slot, Slots, UnimplementedError
 from framework.ops import catalog
 from framework.ops.binding import GRAD, Binding
-from framework.ops.definition import REQUIRED, OpDef, Slot
+from framework.ops.definition import REQUIRED, OpDef
 from framework.ops.info import OpInfo, inputs_of
 
 # They choose a device or a library, or are bookkeeping; none changes a result.
@@ -40,7 +40,7 @@ def bind(op: Operator, info: OpInfo) -> Call:
     inputs = _renamed(inputs_of(op, info), binding)
     outputs = _renamed(op.outputs, binding)
     arguments = [_take(op, slot, inputs, "input") for slot in definition.inputs]
-    if definition.names_every_output and op.block.program.dialect == "stopgrad":
+    if definition.names_every_output and op.block.program.dialect.hand_written:
         for slot in definition.outputs:
             if slot.name not in outputs:
                 raise _not_found(op, slot.name, "The op does not name that output.")
@@ -76,7 +76,7 @@ def _renamed(slots: Slots, binding: Binding) -> Slots:
 
 def _take(op: Operator, slot: Slot, slots: Slots, side: str) -> list[str]:
     names = slots.pop(slot.name, [])
-    if not names and not slot.optional and not (side == "output" and op.block.program.dialect != "stopgrad"):
+    if not names and not slot.optional and (side == "input" or op.block.program.dialect.hand_written):
         raise _not_found(op, slot.name, f"The op needs that {side}, and it is not set.")
     if len(names) > 1 and not slot.many:
         raise InvalidArgumentError(
@@ -86,7 +86,7 @@ def _take(op: Operator, slot: Slot, slots: Slots, side: str) -> list[str]:
 
 
 def _refuse_leftovers(op: Operator, definition: OpDef, inputs: Slots, outputs: Slots) -> None:
-    own = op.block.program.dialect == "stopgrad"
+    own = op.block.program.dialect.hand_written
     for side, slots, expected in (("input", inputs, definition.inputs), ("output", outputs, definition.outputs)):
         for slot, names in slots.items():
             if not names or (definition.forward and side == "input"):  # Paddle's grad ops keep more than ours read
@@ -115,14 +115,14 @@ def _attrs(op: Operator, binding: Binding, tensor_attrs: dict[str, list[str]]) -
 
 def _refuse_attr(op: Operator, definition: OpDef, name: str, value: Any) -> None:
     dialect = op.block.program.dialect
-    if definition.forward is not None and dialect != "stopgrad":
+    if definition.forward is not None and not dialect.hand_written:
         return  # checked on the forward op
-    if dialect == "stopgrad":
+    if dialect.hand_written:
         known = ", ".join(definition.attrs) or "none"
         entry = catalog.find(op.type.removesuffix(GRAD), dialect)
         if entry is None or name not in entry.attrs:
             raise InvalidArgumentError(f"Operator '{op.type}' has no attribute {name}. Its attributes: {known}.", op)
-    if dialect != "paddle3":
+    if dialect.stray_attrs:
         # Passes and quantisers leave notes on ops. What Paddle's own op does not declare, its kernel does not read.
         entry = catalog.find(op.type, dialect)
         if entry is None or name not in entry.attrs or _same(value, entry.attrs[name]):

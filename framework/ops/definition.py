@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-from framework.ir import grad_var_name
+from framework.ir import GradState, Slot, grad_var_name
 from framework.ops.derived import derive_grad_kernel
 from framework.ops.examples import Example
 
@@ -18,30 +17,6 @@ K = TypeVar("K", bound=Kernel)
 # Keyword parameters that the executor fills in. Every other keyword of a kernel is an attribute.
 CONTEXT = frozenset({"device", "generator", "wanted", "runner"})
 REQUIRED: Any = object()
-
-
-class GradState(enum.Enum):
-    """The five ways in which the backward pass can meet an op or a variable."""
-
-    HAS_GRAD_MAKER = "has a grad maker"
-    ZERO = "gradient is zero everywhere"
-    NON_DIFFERENTIABLE = "declared non-differentiable"
-    MISSING = "grad maker missing"
-    STOPPED = "stopped"
-
-
-@dataclass(frozen=True)
-class Slot:
-    name: str
-    optional: bool = False
-    many: bool = False
-
-    @classmethod
-    def parse(cls, text: str) -> Slot:
-        return cls(text.rstrip("*?"), "?" in text, "*" in text)
-
-    def __str__(self) -> str:
-        return self.name + "*" * self.many + "?" * self.optional
 
 
 @dataclass(eq=False)

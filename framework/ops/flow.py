@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from framework.ir import Block, InvalidArgumentError, Operator, limits
-from framework.ops.info import MARKER_OPS, describe, inputs_of, written_back
+from framework.ops.describe import describe
+from framework.ops.info import MARKER_OPS, inputs_of, written_back
 
 LOOPS = frozenset({"while", "pd_op.while"})
 CONDITIONALS = frozenset({"conditional_block", "conditional_block_infer", "pd_op.if"})

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from framework.ir import EMPTY, GradOpMakerNotRegistered, Operator, Slots, UnimplementedError, grad_var_name
+from framework.ir import EMPTY, GradOpMakerNotRegistered, GradState, Operator, Slots, UnimplementedError, grad_var_name
 from framework.ops.binding import GRAD
-from framework.ops.definition import GradState
-from framework.ops.info import OpInfo, describe, inputs_of
+from framework.ops.describe import describe
+from framework.ops.info import OpInfo, inputs_of
+
+Namer = Callable[[str], list[str]]
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,20 @@ def _layout(info: OpInfo, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> 
     )
 
 
+def assemble_grad_op(op: Operator, layout: GradLayout, kept: Namer, arriving: Namer, leaving: Namer) -> OpDesc:
+    """The grad op of `op`. Each function is given a slot of `op`, and names variables for it.
+
+    `kept` names what the grad op reads of the forward pass, `arriving` the gradients of an output, and `leaving`
+    those of an input. A slot in which no gradient arrives is left out.
+    """
+    inputs = {slot: kept(slot) for slot in (*layout.inputs, *layout.outputs, *layout.unnamed)}
+    for slot, output in layout.upstream.items():
+        if names := without_blanks(arriving(output)):
+            inputs[slot] = names
+    outputs = {slot: leaving(source) for slot, source in layout.gradients.items()}
+    return OpDesc(op.type + GRAD, inputs, outputs, dict(op.attrs))
+
+
 def get_grad_op_desc(op: Operator, no_grad_set: Iterable[str] = ()) -> tuple[list[OpDesc], dict[str, str]]:
     """The grad ops of `op`, and a map from each gradient that they write to its variable.
 
@@ -87,13 +103,20 @@ def get_grad_op_desc(op: Operator, no_grad_set: Iterable[str] = ()) -> tuple[lis
     }
     if not grad_to_var:
         return [], {}
-    reads = {slot: [*inputs[slot]] for slot in layout.inputs} | {slot: [*op.outputs[slot]] for slot in layout.outputs}
-    reads |= {slot: [*map(grad_var_name, op.outputs[output])] for slot, output in layout.upstream.items()}
-    writes = {
-        slot: without_blanks([name if name in grad_to_var else EMPTY for name in map(grad_var_name, inputs[source])])
-        for slot, source in layout.gradients.items()
-    }
-    return [OpDesc(op.type + GRAD, reads, writes, dict(op.attrs))], grad_to_var
+
+    def leaving(slot: str) -> list[str]:
+        return without_blanks([name if name in grad_to_var else EMPTY for name in map(grad_var_name, inputs[slot])])
+
+    desc = assemble_grad_op(
+        op,
+        replace(layout, unnamed=()),  # nothing here may add an output to the forward op
+        kept=lambda slot: [*(inputs if slot in layout.inputs else op.outputs)[slot]],
+        arriving=lambda slot: [*map(grad_var_name, op.outputs[slot])],
+        leaving=leaving,
+    )
+    if op.captured:
+        desc.attrs["captured"] = op.captured
+    return [desc], grad_to_var
 
 
 def without_blanks(names: list[str]) -> list[str]:

@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from framework.ops.definition import CONTEXT, REQUIRED, GradState, Kernel, OpDef, Slot, keywords_of
+from framework.ir import GradState
+from framework.ir.proto import parse_proto
+from framework.ops.definition import CONTEXT, REQUIRED, Kernel, OpDef, keywords_of
 from framework.ops.examples import Example
 
 _OPS: dict[str, OpDef] = {}
@@ -52,7 +54,7 @@ def op(
     def register(kernel: Kernel) -> OpDef:
         if type in _OPS:
             raise ValueError(f"op {type} is registered twice")
-        inputs, outputs = (tuple(map(Slot.parse, side.split())) for side in proto.split("->"))
+        inputs, outputs = parse_proto(proto)
         keywords, defaults = keywords_of(kernel), kernel.__kwdefaults__ or {}
         attrs = {name: defaults.get(name, REQUIRED) for name in kernel.__code__.co_varnames if name in keywords}
         _OPS[type] = OpDef(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from framework.ops.definition import GradState, OpDef
+from framework.ir import GradState
+from framework.ops.definition import OpDef
 from framework.ops.registry import registry
 
 

@@ -134,7 +134,7 @@ class Run:
                 inputs[name] = to_tensor(state[name] if name in state else self.program.values[name], var, self.device)
                 if self.device.type != "cpu":  # it stays there for the next run
                     kept[name] = inputs[name]
-            elif var.is_parameter and self.program.dialect == "stopgrad":
+            elif var.is_parameter and self.program.dialect.hand_written:
                 inputs[name] = kept[name] = to_tensor(initial_value(var), var, self.device)
             elif (reader := self.needs[name]) and var.kind == "tensor":
                 raise _no_value(reader, var, feed)

@@ -9,8 +9,9 @@ from typing import Any
 
 from framework.ir import EMPTY, Operator, UnimplementedError
 from framework.ops.call import Call, bind
+from framework.ops.describe import describe
 from framework.ops.flow import CONDITIONALS, LOOPS, Flow, flow_of
-from framework.ops.info import INPUT_OPS, MARKER_OPS, OpInfo, describe, written_back
+from framework.ops.info import INPUT_OPS, MARKER_OPS, OpInfo, written_back
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from framework.backward.append import Names, append_backward
-from framework.ir import Block, InvalidArgumentError, Operator, Variable, fresh_name
+from framework.ir import Block, FreshNames, InvalidArgumentError, Operator, Variable
 from framework.runtime.random_values import concrete_shape
 
 Pairs = list[tuple[Variable, Variable]]
@@ -71,6 +71,6 @@ class Adam(Optimizer):
 def _state(block: Block, name: str, shape: tuple[int, ...], value: float, dtype: Any) -> Variable:
     import numpy as np
 
-    var = block.create_var(fresh_name(name, block.vars), dtype, shape, stop_gradient=True, persistable=True)
+    var = block.create_var(FreshNames(block.vars).take(name), dtype, shape, stop_gradient=True, persistable=True)
     block.program.values[var.name] = np.full(shape, value, "float64" if dtype == "float64" else "float32")
     return var

@@ -35,6 +35,12 @@ def why_no_cuda() -> str | None:
     return "CUDA is not available: torch finds no NVIDIA GPU or driver."
 
 
+def usable_devices() -> tuple[list[str], str | None]:
+    """Their names, and why there is no GPU among them if there is none."""
+    reason = why_no_cuda()
+    return ["cpu", *(f"cuda:{index}" for index in range(0 if reason else torch.cuda.device_count()))], reason
+
+
 def device_of(place: Place) -> torch.device:
     match = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(place))
     if match is None:

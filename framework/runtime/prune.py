@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from framework.ir import Operator
+from framework.ops.describe import describe
 from framework.ops.flow import flow_of
-from framework.ops.info import INPUT_OPS, MARKER_OPS, describe, inputs_of, written_back
+from framework.ops.info import INPUT_OPS, MARKER_OPS, inputs_of, written_back
 
 
 def reads_and_writes(op: Operator) -> tuple[list[str], list[str]]:

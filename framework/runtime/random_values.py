@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.backward.graph import Graph, Value
+from framework.backward.graph import Graph
+from framework.backward.values import Value
 from framework.ir import InvalidArgumentError, Program, ResourceExhaustedError, Variable, limits
 from framework.ir.dtypes import ITEM_SIZE, carries_gradient
 

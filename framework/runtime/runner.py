@@ -6,10 +6,9 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from framework.ir import EMPTY, EnforceNotMet, InvalidArgumentError, NotFoundError, Operator, Program
+from framework.ir import EMPTY, EnforceNotMet, InvalidArgumentError, NotFoundError, Operator, Program, Slot
 from framework.ir.errors import ResourceExhaustedError
 from framework.ops.call import Call
-from framework.ops.definition import Slot
 from framework.ops.flow import Flow
 from framework.ops.lazy import torch
 from framework.runtime import control

@@ -28,22 +28,11 @@ _OVERHEAD = 2 << 30  # for Python, torch, and the copies that kernels make as th
 _OUT_OF_MEMORY = "The run ran out of memory and was ended. Use a smaller batch, or check the structure alone."
 
 
-class Cancelled(Exception):
-    """The caller asked for the run to end."""
-
-
-def run_isolated(
-    function: Callable[..., T],
-    *args: Any,
-    progress: Progress | None = None,
-    cancelled: Callable[[], bool] | None = None,
-) -> T:
-    """`function(*args, progress=...)` in a child. If `progress` raises, or `cancelled` says so, the child is killed."""
+def run_isolated(function: Callable[..., T], *args: Any, progress: Progress | None = None) -> T:
+    """`function(*args, progress=...)` in a child. If `progress` raises, the child is killed."""
     state = (0, 1)
 
     def tick() -> None:
-        if cancelled and cancelled():
-            raise Cancelled
         if progress:
             progress(*state)
 

@@ -1,6 +1,6 @@
 """The backward pass one grad op at a time: upstream gradient times local derivative, with a run's numbers put in.
 
-It runs nothing. The ops are the report's plan, and the numbers are the first elements that its run kept.
+It runs nothing. The ops are the analysis's plan, and the numbers are the first elements that a run kept.
 """
 
 from __future__ import annotations
@@ -10,11 +10,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from framework.diagnostics.numbers import Stats
-from framework.diagnostics.report import Report
+from framework.diagnostics.analysis import Analysis
 from framework.ir import EMPTY, Operator, grad_var_name
+from framework.measure.measurements import Stats
+from framework.ops.describe import describe
 from framework.ops.grad_maker import GradLayout, grad_layout
-from framework.ops.info import OpInfo, describe, inputs_of
+from framework.ops.info import OpInfo, inputs_of
+from framework.ops.meaning import Meaning
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _SIZE = re.compile(r"size\(\{(\w+)\}\)")
@@ -60,25 +62,22 @@ class BackwardStep:
     derivations: list[Derivation]
 
 
-def step_count(report: Report) -> int:
-    return len(report.backward_ops)
-
-
-def backward_step(report: Report, index: int) -> BackwardStep:
-    op = report.analysis.plan.ops[index]
-    known = report.numbers.values if report.numbers else {}
+def backward_step(analysis: Analysis, index: int) -> BackwardStep:
+    op = analysis.plan.ops[index]
+    known = analysis.numbers.values if analysis.numbers else {}
     if op.forward is not None:
         purpose = "Multiply the upstream gradient by the op's local derivative."
-        return BackwardStep(op, op.forward, purpose, _chain_rule(report, op, op.forward, known))
+        return BackwardStep(op, op.forward, purpose, _chain_rule(analysis, op, op.forward, known))
     (name,) = op.output_names
     if op.type == "sum":
         parts = op.input_names
         worked = " + ".join(_operand(known[part]) for part in parts) if all(part in known for part in parts) else ""
         purpose = "The variable was read more than once, so its partial gradients add up."
         return BackwardStep(op, None, purpose, [Derivation(name, " + ".join(parts), worked, known.get(name))])
-    loss = report.analysis.loss
-    formula = f"∂{report.loss}/∂{report.loss}"
-    if loss and loss.is_stand_in:
+    loss = analysis.loss
+    assert loss is not None  # without one there is no backward pass
+    formula = f"∂{loss.name}/∂{loss.name}"
+    if loss.is_stand_in:
         formula = "the weights of the sum that stands in for the loss"
     purpose = "The backward pass starts at the loss, with its own gradient."
     return BackwardStep(op, None, purpose, [Derivation(name, formula, "", known.get(name))])
@@ -100,14 +99,14 @@ def number_text(number: float) -> str:
     return f"{number + 0.0:.4g}".replace("nan", "NaN").replace("inf", "∞")  # adding 0.0 drops the sign of a zero
 
 
-def _chain_rule(report: Report, op: Operator, forward: Operator, known: Mapping[str, Stats]) -> list[Derivation]:
+def _chain_rule(analysis: Analysis, op: Operator, forward: Operator, known: Mapping[str, Stats]) -> list[Derivation]:
     info = describe(forward)
     if forward.blocks or op.type != f"{forward.type}_grad":
         return [_through_block(op, name, known) for name in op.output_names]
     layout = grad_layout(forward, info)
     operands = _operands(op, forward, info, layout)
     # A run keeps the last version of a name. Only a grad op's own inputs are sure to be the version that it read.
-    rewritten = {value.name for node in report.analysis.graph.nodes for value in node.outputs if value.overwriter}
+    rewritten = {value.name for node in analysis.graph.nodes for value in node.outputs if value.overwriter}
     rewritten -= {*op.input_names}
     stats = {name: known[name] for names in operands.values() for name in {*names} - rewritten if name in known}
     upstream = [name for slot in layout.upstream for name in op.inputs.get(slot, []) if name != EMPTY]
@@ -212,7 +211,7 @@ def _annotated(derivation: Derivation, info: OpInfo, upstream: Sequence[Stats]) 
     if not result.finite and all(each.finite for each in upstream):
         return replace(derivation, note=_ZERO_TIMES_NAN)
     size, spread = math.prod(result.shape), math.prod(upstream[0].shape)
-    if size < spread and (info.kind.startswith("elementwise") or info.kind == "where"):
+    if size < spread and info.means(Meaning.BROADCASTS):
         return replace(derivation, note="The forward op broadcast this input, so the product is summed to its shape.")
     return derivation
 

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from framework.backward.graph import MERGE, Node, Value
-from framework.diagnostics.report import Report
+from framework.backward.control import MERGE
+from framework.backward.values import Node, Value
+from framework.diagnostics.analysis import Analysis
 from framework.ir import Operator
 from framework.ir.dtypes import ITEM_SIZE
 from framework.ops.grad_maker import grad_layout
@@ -38,23 +39,23 @@ class BackwardMemory:
     by_default: Kept
 
 
-def backward_memory(report: Report) -> BackwardMemory:
-    plan = report.analysis.plan
+def backward_memory(analysis: Analysis) -> BackwardMemory:
+    plan = analysis.plan
     differentiated = {op.forward for ops in (plan.ops, *(block.ops for block in plan.blocks)) for op in ops}
     rows: list[OpMemory] = []
     all_kept: list[Value] = []
     all_default: list[Value] = []
-    for node in report.analysis.graph.nodes:
+    for node in analysis.graph.nodes:
         if node.op not in differentiated or node.info is MERGE or node.implied:
             continue
         binding = node.info.binding
         own = binding is not None and binding.definition.own_grad is not None
         default = [*node.data, *node.outputs]
         kept = _read_by_own_grad_op(node) if own else default
-        rows.append(OpMemory(node.op, own, _kept(report, kept), _kept(report, default)))
+        rows.append(OpMemory(node.op, own, _kept(analysis, kept), _kept(analysis, default)))
         all_kept += kept
         all_default += default
-    return BackwardMemory(rows, _kept(report, all_kept), _kept(report, all_default))
+    return BackwardMemory(rows, _kept(analysis, all_kept), _kept(analysis, all_default))
 
 
 def _read_by_own_grad_op(node: Node) -> list[Value]:
@@ -65,16 +66,16 @@ def _read_by_own_grad_op(node: Node) -> list[Value]:
     return [v for slot, values in slots.items() if binding.ours(slot) not in shape_only for v in values if v]
 
 
-def _kept(report: Report, values: Iterable[Value]) -> Kept:
+def _kept(analysis: Analysis, values: Iterable[Value]) -> Kept:
     tensors = [value for value in dict.fromkeys(values) if not value.var.persistable and value.var.kind == "tensor"]
-    sizes = [_bytes(report, value) for value in tensors]
+    sizes = [_bytes(analysis, value) for value in tensors]
     return Kept([value.name for value in tensors], None if None in sizes else sum(filter(None, sizes)))
 
 
-def _bytes(report: Report, value: Value) -> int | None:
+def _bytes(analysis: Analysis, value: Value) -> int | None:
     shape = value.var.shape
-    if report.numbers:  # what a run did not record is empty, or an output that our kernel has no use for
-        stats = report.numbers.values.get(value.name)
+    if analysis.numbers:  # what a run did not record is empty, or an output that our kernel has no use for
+        stats = analysis.numbers.values.get(value.name)
         shape = stats.shape if stats else (0,)
     if shape is None or any(size < 0 for size in shape):
         return None

@@ -15,8 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from framework.ir import Source
-from framework.ops.definition import GradState
+from framework.ir import GradState, Source
 from framework.ops.pytorch.strides import overlap, span
 from framework.tracing.tape import Record, Tape, TapeValue
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from framework.ops.definition import GradState
+from framework.ir import GradState
 from framework.tracing.calls import Calls
 from framework.tracing.derivatives import DerivativeTrials
 from framework.tracing.recorder import Recorder
@@ -19,7 +19,7 @@ _UNNOTICED = "a tensor that it saved was overwritten where autograd cannot notic
 
 
 @dataclass(frozen=True)
-class Overwrite:
+class LostTensor:
     """A write that destroys what autograd saved for a gradient."""
 
     saved: TapeValue
@@ -31,7 +31,7 @@ class Overwrite:
 class Finished:
     records: list[Record]
     loss: TapeValue
-    overwrites: dict[Record, list[Overwrite]]
+    overwrites: dict[Record, list[LostTensor]]
 
 
 def finish(calls: Calls, loss: TapeValue) -> Finished:
@@ -95,13 +95,13 @@ def _settle_gradient(record: Record, trials: DerivativeTrials) -> None:
     record.saves = derivative.saves
 
 
-def _overwrites(record: Record) -> Iterator[Overwrite]:
+def _overwrites(record: Record) -> Iterator[LostTensor]:
     for slot, kept in record.saves.items() if record.stamps else ():
         wanted = [value for value in values_in([record.inputs.get(slot)]) if value.tracked]
         for stamp in (stamp for name in sorted(kept) for stamp in record.stamps.get(name, ())) if wanted else ():
             for writer, noticed in stamp.later_writes():
                 if noticed and not record.saves_unchecked:
-                    yield Overwrite(stamp.value, wanted, writer)
+                    yield LostTensor(stamp.value, wanted, writer)
                     break
                 if any(value.live for value in wanted):
                     record.inexact = _UNNOTICED

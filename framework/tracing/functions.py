@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import CheckpointFunction
 
-from framework.ops.definition import GradState
+from framework.ir import GradState
 from framework.ops.pytorch.replay import can_replay
 from framework.tracing.recorder import Recorder
 from framework.tracing.tape import Record, TapeValue, as_list, history

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from framework.ir import fresh_name
+from framework.ir import FreshNames
 from framework.tracing.updates import held_by
 
 _DEPTH = 3  # of plain lists and dicts to look into
@@ -43,7 +43,7 @@ class Owners:
 
     def add_parameter(self, tensor: Tensor, name: str) -> None:
         if tensor not in self.parameters:
-            self.parameters[tensor] = fresh_name(name, self._names)
+            self.parameters[tensor] = FreshNames(self._names).take(name)
             self._names.add(self.parameters[tensor])
             if tensor.requires_grad:
                 self.trainable.add(tensor)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import linecache
-from collections import Counter
 from typing import Any
 
 from torch import Tensor, nn
 
-from framework.ir import EMPTY, Operator, Program, Slots, Variable, fresh_name
+from framework.dialects import TORCH
+from framework.ir import EMPTY, FreshNames, Operator, Program, Slot, Slots, Variable
+from framework.ir.capture import Capture, CapturedOp, Overwrite, Signature
 from framework.tracing.aliases import Aliases
-from framework.tracing.finish import Finished
+from framework.tracing.finish import Finished, LostTensor
 from framework.tracing.owners import Owners
 from framework.tracing.tape import Record, TapeValue, as_list, dtype_name
 
@@ -22,27 +23,21 @@ def build_program(step: Finished, owners: Owners, aliases: Aliases) -> Program:
 class _Builder:
     def __init__(self, owners: Owners, aliases: Aliases) -> None:
         self.owners, self.aliases = owners, aliases
-        self.program = Program("torch")
+        self.program = Program(TORCH)
+        self.program.capture = Capture()
         self.block = self.program.global_block()
         self.names: dict[TapeValue, str] = {}
-        self._counts: Counter[str] = Counter()
         self._taken: set[str] = set()
+        self._fresh = FreshNames(self._taken, "_", first=0)
 
     def build(self, step: Finished) -> Program:
         program = self.program
         reads = (value for record in step.records for value in record.reads)
         self._declare_leaves([*dict.fromkeys(value for value in (*reads, step.loss) if value.producer is None)])
         ops = {record: self._append(record, step.loss) for record in step.records}
-        for record, overwrites in step.overwrites.items():
-            ops[record].attrs["loses"] = [
-                {
-                    "saved": self.names.get(each.saved, ""),
-                    "needed_for": [self.names[value] for value in each.needed_for if value in self.names],
-                    "by": self.names[next(each.by.writes)],
-                }
-                for each in overwrites
-                if each.by in ops
-            ]
+        for record, op in ops.items():
+            overwrites = [self._overwrite(each) for each in step.overwrites.get(record, ()) if each.by in ops]
+            op.captured = CapturedOp(_signature(record), tuple(overwrites))
         program.loss = self.names[step.loss]
         if self.owners.optimized is not None:
             held = self.owners.optimized
@@ -58,7 +53,7 @@ class _Builder:
         for tensor, value in reversed(by_tensor.items()):
             if self._is_stray_weight(tensor, value):
                 owners.add_parameter(tensor, owners.attributes.get(tensor) or value.hint or "parameter")
-        self._taken = {*owners.parameters.values(), *owners.buffers.values()}
+        self._taken.update(owners.parameters.values(), owners.buffers.values())
         for tensor, name in owners.parameters.items():
             value = by_tensor.get(tensor) or self.aliases.tape.constant(tensor)
             var = self._declare(value, name)
@@ -68,13 +63,14 @@ class _Builder:
         for tensor, name in owners.buffers.items():
             if tensor not in owners.parameters:
                 value = by_tensor.get(tensor) or self.aliases.tape.constant(tensor)
-                var = self._declare(value, fresh_name(name, self.block.vars))
+                var = self._declare(value, FreshNames(self.block.vars).take(name))
                 var.persistable, var.stop_gradient = True, not value.live
         for value in leaves:
             if value not in self.names:
                 is_weight = isinstance(value.tensor, nn.Parameter)
                 wish = owners.attributes.get(value.tensor) or value.hint or ("weight" if is_weight else "input")  # type: ignore[arg-type]
-                var = self._declare(value, self._fresh(wish, numbered=value.tensor is None or wish == "input"))
+                is_named = value.tensor is not None and wish != "input"
+                var = self._declare(value, self._fresh.take(wish) if is_named else self._fresh.numbered(wish))
                 var.persistable, var.stop_gradient = is_weight, not value.live
 
     def _is_stray_weight(self, tensor: Tensor, value: TapeValue) -> bool:
@@ -97,33 +93,19 @@ class _Builder:
             self.program.values[name] = value.data.clone() if value.data.is_inference() else value.data
         return var
 
-    def _fresh(self, wish: str, numbered: bool = True) -> str:
-        name = wish
-        while numbered or name in self._taken:
-            name, numbered = f"{wish}_{self._counts[wish]}", False
-            self._counts[wish] += 1
-        self._taken.add(name)
-        return name
+    def _overwrite(self, lost: LostTensor) -> Overwrite:
+        needed_for = tuple(self.names[value] for value in lost.needed_for if value in self.names)
+        return Overwrite(self.names.get(lost.saved, ""), needed_for, self.names[next(lost.by.writes)])
 
     def _append(self, record: Record, loss: TapeValue) -> Operator:
-        stem = self._fresh(record.type.partition(".")[2].strip("_"))
+        stem = self._fresh.numbered(record.type.partition(".")[2].strip("_"))
         results = list(record.writes)
         for number, value in enumerate(results):
-            name = stem if len(results) == 1 else self._fresh(f"{stem}.{number}", numbered=False)
-            self._declare(value, self._fresh("loss", numbered=False) if value is loss else name)
-        slot_name = {record.bias: "bias"} if record.bias in record.inputs else {}
-        inputs = {slot_name.get(slot, slot): held for slot, held in record.inputs.items()}
-        attrs: dict[str, Any] = {
-            "op": record.type,
-            "overload": record.overload,
-            "proto": f"{_proto(inputs)} -> {_proto(record.outputs, '?')}".strip(),
-            "gradient": record.gradient.name,
-            "no_grad": " ".join(sorted(slot_name.get(slot, slot) for slot in record.no_grad)),
-            "kind": record.kind,
-            "args": record.args | {slot: {"slot": name} for slot, name in slot_name.items()},
-            "inexact": record.inexact,
-        }
-        attrs = {name: value for name, value in attrs.items() if value}
+            name = stem if len(results) == 1 else self._fresh.take(f"{stem}.{number}")
+            self._declare(value, self._fresh.take("loss") if value is loss else name)
+        args = record.args | ({record.bias: {"slot": "bias"}} if record.bias in record.inputs else {})
+        inputs = {_slot_name(record, slot): held for slot, held in record.inputs.items()}
+        attrs = {"args": args} if args else {}
         op = Operator(self.block, record.type, self._slots(inputs), self._slots(record.outputs), attrs)
         op.source, op._index = record.source, len(self.block.ops)
         if record.module is not None:
@@ -139,5 +121,18 @@ class _Builder:
         }
 
 
-def _proto(slots: dict[str, Any], mark: str = "") -> str:
-    return " ".join(slot + "*" * isinstance(held, list) + (mark if held else "?") for slot, held in slots.items())
+def _slot_name(record: Record, slot: str) -> str:
+    return "bias" if slot == record.bias else slot
+
+
+def _signature(record: Record) -> Signature:
+    return Signature(
+        record.type,
+        tuple(Slot(_slot_name(record, slot), not held, isinstance(held, list)) for slot, held in record.inputs.items()),
+        tuple(Slot(slot, True, isinstance(held, list)) for slot, held in record.outputs.items()),
+        record.gradient,
+        frozenset(_slot_name(record, slot) for slot in record.no_grad),
+        record.overload,
+        record.kind,
+        record.inexact,
+    )

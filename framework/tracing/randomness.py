@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from framework.ops.definition import GradState
+from framework.ir import GradState
 from framework.ops.pytorch.description import reads_only_shape
 from framework.tracing.schemas import Schema
 from framework.tracing.tape import Tape, TapeSlots, TapeValue, values_in

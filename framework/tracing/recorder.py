@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from framework.ir import Source, Stop
-from framework.ops.definition import GradState
+from framework.ir import GradState, Source, Stop
 from framework.ops.pytorch.arguments import encode
 from framework.ops.pytorch.description import reads_only_shape
 from framework.tracing.aliases import Aliases, Detachment

@@ -100,6 +100,8 @@ def decomposed(schema: Schema, args: Any, kwargs: Any) -> Any:
 def kind_of(schema: Schema, given: dict[str, Any], operands: int, result: Any) -> str:
     """The registered op that this call is like. `operands` counts the arguments that are tensors."""
     name = schema.name
+    if not schema.is_aten:  # an extension's `add` may compute anything
+        return schema.type
     if given.get("rounding_mode"):
         return "floor"
     if name in ("mul", "div") and operands == 1 and isinstance(given["self"], torch.Tensor):

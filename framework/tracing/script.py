@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from framework.ir import InvalidArgumentError, Program, fresh_name
+from framework.ir import FreshNames, InvalidArgumentError, Program
 from framework.tracing.aliases import leaves_behind
 from framework.tracing.calls import Calls
 from framework.tracing.finish import Finished, finish
@@ -150,7 +150,7 @@ class _Script:
         chosen.sort(key=lambda root: min(order.get(tensor, len(order)) for tensor in root.parameters()))
         prefixes: list[str] = []
         for root in chosen:
-            prefixes.append(fresh_name(self._names.get(id(root), type(root).__name__), prefixes))
+            prefixes.append(FreshNames(prefixes).take(self._names.get(id(root), type(root).__name__)))
             owners.add_module(root, prefixes[-1] if len(chosen) > 1 else "")
         for tensor in owners.optimized or ():
             if id(tensor) in self._names and tensor not in owners.attributes:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from framework.ir import Source, Stop
+from framework.ir import GradState, Source, Stop
 from framework.ir.dtypes import ITEM_SIZE
-from framework.ops.definition import GradState
 from framework.tracing.frames import Frames
 
 if TYPE_CHECKING:

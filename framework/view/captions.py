@@ -6,12 +6,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
-from framework.backward.graph import Value
-from framework.diagnostics.words import short_type
-from framework.ir import grad_var_name
+from framework.backward.values import Value
+from framework.ir import GradState, grad_var_name, words
+from framework.ir.words import short_type
 from framework.ops.binding import GRAD
-from framework.ops.definition import GradState
-from framework.view import words
+from framework.view import spelling
 from framework.view.cards import MOST_ROWS, Card, Group, Item
 from framework.view.flows import Flows
 from framework.view.layout import Size
@@ -46,13 +45,15 @@ class Caption:
 def size_of(item: Item, opened: bool) -> Size:
     """Room for whatever either side says under any flags."""
     if isinstance(item, Group):
-        title = words.columns(words.clipped(item.title)) * TITLE_CHAR
+        title = spelling.columns(spelling.clipped(item.title)) * TITLE_CHAR
         return (title + 30, HEADING) if opened else (max(title + 66, 236), CLOSED)
     rows = [*item.parameters[:MOST_ROWS], *item.shown]
-    names = max((words.columns(words.clipped(grad_var_name(value.name))) for value in rows), default=0) * NAME_CHAR
+    names = (
+        max((spelling.columns(spelling.clipped(grad_var_name(value.name))) for value in rows), default=0) * NAME_CHAR
+    )
     if item.op is None:
         return names + len(leaf_kind(item.outputs[0])) * SMALL_CHAR + 60, LEAF
-    title = words.columns(words.clipped(short_type(item.op)) + GRAD) * TITLE_CHAR
+    title = spelling.columns(spelling.clipped(short_type(item.op)) + GRAD) * TITLE_CHAR
     return max(names + 50, title + 42, 124), HEAD + ROW * len(rows)
 
 
@@ -82,7 +83,7 @@ class Captions:
         caption.classes += ["lit"] * (box in self._lit) + ["current"] * (box is self._marked) + ["stored"] * box.stored
         leaving = [*self.scene.leaving[box]] or (box.shown if isinstance(box, Card) else [])
         labels = [*dict.fromkeys(filter(None, (self._label(value, side) for value in leaving[:8])))]
-        caption.label = words.clipped(", ".join(labels[:2]) + ", …" * (len(labels) > 2), 44)
+        caption.label = spelling.clipped(", ".join(labels[:2]) + ", …" * (len(labels) > 2), 44)
         if box is self._loss and side == "forward" and not self.scene.leaving[box]:
             caption.label = f"loss {caption.label}" if caption.label.startswith("=") else "loss"
         return caption
@@ -104,11 +105,11 @@ class Captions:
             kind = leaf_kind(card.outputs[0])
             caption = Caption(kind, ["leaf", kind, *rows[0].classes], below=rows)
         else:
-            caption = Caption(words.clipped(short_type(card.op)), ["op"], below=rows)
+            caption = Caption(spelling.clipped(short_type(card.op)), ["op"], below=rows)
             caption.above = [self._row(value, side) for value in card.parameters[:MOST_ROWS]]
             if not card.stored:
                 caption.state = card.state
-                caption.classes.append(words.STATE_CLASS[card.state])
+                caption.classes.append(spelling.STATE_CLASS[card.state])
             if side == "grad" and flows.has_grad_op(card):
                 caption.title += GRAD
                 caption.classes.append("grad")
@@ -121,11 +122,11 @@ class Captions:
         return caption
 
     def _group(self, group: Group, side: Side) -> Caption:
-        caption = Caption(words.clipped(group.title), ["group"], note=words.count(group.ops, "op"))
+        caption = Caption(spelling.clipped(group.title), ["group"], note=words.count(group.ops, "op"))
         if group.stored:
             return caption
         caption.state = self.flows.worst_state(group)
-        caption.classes.append(words.STATE_CLASS[caption.state])
+        caption.classes.append(spelling.STATE_CLASS[caption.state])
         if parameters := self.flows.parameters(group):
             reached = sum(value in self.flows.active for value in parameters)
             caption.note += f" · {reached:,} of {words.count(len(parameters), 'param')} reached"
@@ -148,12 +149,11 @@ class Captions:
         if side == "grad":
             if value not in self.flows.active:
                 return ""
-            if numbers and value in numbers.gradient_of:
-                gradient = numbers.gradient_of[value]
-                return "= ?" if self.hidden_gradients else "= " * (len(gradient.sample) <= 3) + words.brief(gradient)
+            if gradient := self.flows.analysis.gradient_of.get(value):
+                return "= ?" if self.hidden_gradients else "= " * (len(gradient.sample) <= 3) + spelling.brief(gradient)
         stats = numbers.values.get(value.name) if numbers else None
         # A run keeps only the last version of each name, and what a grad op writes is no forward value.
         plain = not value.overwriter and (value.producer is None or value.producer.op.role == "forward")
         if stats and side == "forward" and len(stats.sample) <= 3 and plain:
-            return f"= {words.brief(stats)}"
-        return words.shape_text(stats.shape if stats else value.var.shape)
+            return f"= {spelling.brief(stats)}"
+        return spelling.shape_text(stats.shape if stats else value.var.shape)

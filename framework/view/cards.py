@@ -7,10 +7,11 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from framework.backward.graph import Body, FlowNode, Graph, Node, Value
-from framework.ir import Operator, Variable
-from framework.ops.definition import GradState
-from framework.ops.info import describe
+from framework.backward.control import FlowNode
+from framework.backward.graph import Graph
+from framework.backward.values import Body, Node, Value
+from framework.ir import GradState, Operator, Variable
+from framework.ops.describe import describe
 
 SMALL = 40  # up to this many ops and inputs, every parameter has a card of its own and every group starts open
 MOST_ROWS = 4
@@ -135,7 +136,7 @@ class Cards:
     def _body(self, body: Body) -> list[Item]:
         self._seen_blocks.add(body.block.idx)
         items: list[Item] = []
-        for step in body.steps:
+        for step in body.nodes:
             if isinstance(step, FlowNode):
                 card, blocks = self._flow(step)
             elif step.implied:
@@ -226,7 +227,7 @@ class Cards:
         if op is None or op.type not in CONSTANTS or card.inputs or len(card.outputs) != 1:
             return False
         readers = self._readers.get(card.outputs[0], [])
-        noise = not self.small or self.graph.program.dialect == "paddle3"
+        noise = not self.small or self.graph.program.dialect.attrs_are_ops
         if not noise or len(readers) != 1 or card.state is GradState.MISSING or card.outputs[0] is self.loss:
             return False
         readers[0].constants.append(op)

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import uuid4
 
-from framework.diagnostics import Report
+from framework.diagnostics.judge import Diagnosis
 from framework.ir import Operator
 from framework.view.cards import Group
 from framework.view.details import Data
@@ -16,8 +16,8 @@ from framework.view.viewer import Viewer
 
 
 class Conversation:
-    def __init__(self, report: Report) -> None:
-        self.viewer = Viewer(report)
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self.viewer = Viewer(diagnosis)
         self._id, self._outlines = uuid4().hex, 0
         self._goal: Data = {"number": 0}
         self._reply: Data = {}
@@ -29,7 +29,7 @@ class Conversation:
 
     def follow(
         self,
-        report: Report,
+        diagnosis: Diagnosis,
         focus: int | None = None,
         focus_nonce: int = 0,
         path: Sequence[str] = (),
@@ -37,11 +37,11 @@ class Conversation:
         hidden_gradients: bool = False,
     ) -> None:
         """Take what the page around the canvas wants shown. Only a change moves the view."""
-        viewer, toggled = self.viewer, report is not self.viewer.report
-        if not viewer.show(report):
+        viewer, toggled = self.viewer, diagnosis is not self.viewer.diagnosis
+        if not viewer.show(diagnosis):
             self._outlines += 1
             self._open_on_first_finding()
-        cards = viewer.outline.cards
+        cards, report = viewer.outline.cards, viewer.report
         finding = report.diagnostics[focus] if focus is not None and 0 <= focus < len(report.diagnostics) else None
         asked = focus_nonce != self._focus[1] or (focus != self._focus[0] and not toggled)
         if finding and asked and (card := viewer.reveal_finding(finding)):
@@ -85,7 +85,7 @@ class Conversation:
         elif action == "index":
             self._reply["index"] = viewer.index()
         elif action == "export" and str(request.get("format")) in FORMATS and str(request.get("mode")) in MODES:
-            format, origin = request["format"], viewer.report.program.origin
+            format, origin = request["format"], viewer.program.origin
             stem = PurePath(origin.file_name).stem if origin else "program"
             text = export(viewer, format, request["mode"])
             self._reply["file"] = {"name": f"{stem}.{format}", "type": FORMATS[format], "text": text}

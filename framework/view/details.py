@@ -6,18 +6,19 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from framework.backward.graph import MERGE, Node, Value
-from framework.diagnostics.words import flag_phrase, short_type
-from framework.ir import Operator, Program, Source, Variable, grad_var_name
+from framework.backward.control import MERGE
+from framework.backward.values import Node, Value
+from framework.ir import Operator, Program, Source, Variable, grad_var_name, words
+from framework.ir.words import flag_phrase, short_type
 from framework.ops.binding import GRAD
 from framework.ops.grad_maker import grad_layout
-from framework.view import words
+from framework.view import spelling
 from framework.view.captions import leaf_kind
 from framework.view.cards import Card, Group, Item
 from framework.view.flows import Flows
 
 if TYPE_CHECKING:
-    from framework.diagnostics.numbers import Stats
+    from framework.measure.measurements import Stats
 
 Data = dict[str, Any]
 MOST_VARIABLES = 40  # the others are found by search
@@ -28,7 +29,7 @@ _BOOKKEEPING = {"op_callstack", "op_role", "op_role_var", "op_namescope", "op_de
 class Details:
     def __init__(self, flows: Flows, hidden_gradients: bool) -> None:
         self.flows, self.hidden_gradients = flows, hidden_gradients
-        self.program, self.numbers = flows.report.program, flows.report.numbers
+        self.program, self.numbers = flows.analysis.program, flows.report.numbers
 
     def of(self, item: Item) -> Data:
         found = [
@@ -40,7 +41,7 @@ class Details:
     def variable(self, var: Variable, value: Value | None, slot: str = "") -> Data:
         flows, numbers = self.flows, self.numbers
         stats = numbers.values.get(var.name) if numbers else None
-        gradient = numbers.gradient_of.get(value) if numbers and value else None
+        gradient = flows.analysis.gradient_of.get(value) if value else None
         is_gradient = value is not None and value.producer is not None and value.producer.op.role != "forward"
         if var in flows.stopped:
             state = flag_phrase(var).removeprefix(f"{var.name} ")
@@ -52,7 +53,7 @@ class Details:
             "name": var.name,
             "slot": slot,
             "kind": "parameter" if var.is_parameter else "variable",
-            "shape": words.shape_text(stats.shape if stats else var.shape),
+            "shape": spelling.shape_text(stats.shape if stats else var.shape),
             "dtype": var.dtype or "",
             "stopped": var in flows.stopped,
             "state": state,
@@ -66,7 +67,7 @@ class Details:
         return {
             "title": group.title,
             "place": words.count(group.ops, "op"),
-            "state": [words.STATE_CLASS[state], f"worst inside: {state.value}"],
+            "state": [spelling.STATE_CLASS[state], f"worst inside: {state.value}"],
             "tables": {"Ops": [[kind, f"{number:,}"] for kind, number in kinds.most_common(12)]},
         }
 
@@ -92,7 +93,10 @@ class Details:
             "place": " · ".join(
                 filter(None, [f"block {op.block.idx}" * bool(op.block.idx), f"op {op.index}", op.scope])
             ),
-            "state": [words.STATE_CLASS[card.state], card.state.value if known else "unknown, assumed differentiable"],
+            "state": [
+                spelling.STATE_CLASS[card.state],
+                card.state.value if known else "unknown, assumed differentiable",
+            ],
             "inputs": self._slots(op, op.inputs, card.inputs),
             "outputs": self._slots(op, op.outputs, card.outputs),
             "tables": tables,
@@ -141,7 +145,11 @@ def source_excerpt(program: Program, source: Source | None) -> Data | None:
 
 
 def _attributes(op: Operator) -> list[list[str]]:
-    return [[name, _spelled(value)] for name, value in sorted(op.attrs.items()) if name not in _BOOKKEEPING]
+    rows = [[name, _spelled(value)] for name, value in sorted(op.attrs.items()) if name not in _BOOKKEEPING]
+    if op.captured:
+        signature = op.captured.signature
+        rows += [row for row in (["overload", signature.overload], ["not replayed", signature.inexact]) if row[1]]
+    return rows
 
 
 def _constant(op: Operator) -> str:
@@ -151,12 +159,12 @@ def _constant(op: Operator) -> str:
 def _spelled(value: Any) -> str:
     if isinstance(value, list | tuple) and len(value) > 16:
         return f"{_spelled(value[:16])[:-1]}, … {len(value):,} in all]"
-    return words.clipped(f"{value:.6g}" if isinstance(value, float) else str(value), 200)
+    return spelling.clipped(f"{value:.6g}" if isinstance(value, float) else str(value), 200)
 
 
 def _stats_text(stats: Stats) -> str:
     if len(stats.sample) <= 3:
-        return words.brief(stats)
-    low, high, norm = map(words.number_text, (stats.low, stats.high, stats.norm))
+        return spelling.brief(stats)
+    low, high, norm = map(spelling.number_text, (stats.low, stats.high, stats.norm))
     more = ", …" if len(stats.sample) > 4 else ""
-    return f"[{', '.join(map(words.number_text, stats.sample[:4]))}{more}]\nnorm {norm}, from {low} to {high}"
+    return f"[{', '.join(map(spelling.number_text, stats.sample[:4]))}{more}]\nnorm {norm}, from {low} to {high}"

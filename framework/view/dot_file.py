@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import graphviz
 
-from framework.ops.definition import GradState
-from framework.view import words
+from framework.ir import GradState
+from framework.view import spelling
 from framework.view.captions import Caption, Captions, Row, Side
 from framework.view.cards import Group
 from framework.view.viewer import Viewer
@@ -68,5 +68,5 @@ def _lines(caption: Caption) -> list[str]:
 
 def _label(lines: list[str]) -> str:
     """Graphviz reads backslashes and HTML entities in a label, and a whole label in <> as HTML."""
-    escaped = [words.legible(line).replace("\\", "\\\\").replace("&", "&amp;") for line in lines if line]
+    escaped = [spelling.legible(line).replace("\\", "\\\\").replace("&", "&amp;") for line in lines if line]
     return graphviz.nohtml("\\n".join(escaped))

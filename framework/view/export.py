@@ -7,6 +7,7 @@ from html import escape
 from framework.backward.graph import Graph
 from framework.diagnostics import Report
 from framework.diagnostics.engine import diagnose_graph
+from framework.diagnostics.judge import Diagnosis
 from framework.ir import InvalidArgumentError, Program
 from framework.view.captions import Side
 from framework.view.dot_file import dot_file
@@ -28,9 +29,9 @@ def export(viewer: Viewer, format: str, mode: str) -> str:
     return (svg_file if format == "svg" else dot_file)(viewer, MODES[mode])
 
 
-def render(report: Report, format: str = "svg", mode: str = "both") -> str:
+def render(shown: Diagnosis | Report, format: str = "svg", mode: str = "both") -> str:
     """A report's program as the text of an "svg", "dot" or "html" file. The mode is "forward", "grad" or "both"."""
-    viewer = _on_first_finding(report)
+    viewer = _on_first_finding(shown)
     if format != "html":  # nobody can open a group in a still picture
         viewer.open_while_room(viewer.by_level())
     return export(viewer, format, mode)
@@ -38,16 +39,22 @@ def render(report: Report, format: str = "svg", mode: str = "both") -> str:
 
 def notebook_html(shown: Program | Report) -> str:
     """The page in a frame of its own, so that it and the notebook cannot restyle or script each other."""
-    if isinstance(shown, Program):
-        shown = diagnose_graph(Graph(shown), why_no_run="displaying a program does not run it")
-    content = escape(page(_on_first_finding(shown), "forward", NOTEBOOK_BYTES))
+    if isinstance(shown, Report) and shown.subject is None:
+        return f"<pre>{escape(shown.to_text())}</pre>"
+    why = "displaying a program does not run it"
+    drawn = diagnose_graph(Graph(shown), why_no_run=why) if isinstance(shown, Program) else shown
+    content = escape(page(_on_first_finding(drawn), "forward", NOTEBOOK_BYTES))
     style = "width:100%;height:560px;border:0"
     return f'<iframe title="stopgrad" sandbox="allow-scripts" style="{style}" srcdoc="{content}"></iframe>'
 
 
-def _on_first_finding(report: Report) -> Viewer:
-    viewer = Viewer(report)
-    for first in report.findings[:1]:
+def _on_first_finding(shown: Diagnosis | Report) -> Viewer:
+    if isinstance(shown, Report):
+        if shown.subject is None:
+            raise InvalidArgumentError("A report from a dict or a pickle has no program to draw. Diagnose it again.")
+        shown = Diagnosis.of(shown, shown.subject)
+    viewer = Viewer(shown)
+    for first in viewer.report.findings[:1]:
         viewer.reveal_finding(first)
         viewer.path = first.path
     return viewer

@@ -8,22 +8,24 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cached_property
 
-from framework.backward.graph import MERGE, Node, Value
-from framework.diagnostics import Diagnostic, Report
-from framework.ops.definition import GradState
+from framework.backward.control import MERGE
+from framework.backward.values import Node, Value
+from framework.diagnostics import Diagnostic
+from framework.diagnostics.judge import Diagnosis
+from framework.ir import GradState
 from framework.view.cards import Card, Group, Item
 from framework.view.outline import Outline
-from framework.view.words import STATE_CLASS
+from framework.view.spelling import STATE_CLASS
 
 _SEVERITIES = ("error", "warning", "note")
 
 
 class Flows:
-    def __init__(self, report: Report, outline: Outline) -> None:
-        self.report, self.outline = report, outline
-        self.reach, self.stopped = report.analysis.reach, report.analysis.stopped
+    def __init__(self, diagnosis: Diagnosis, outline: Outline) -> None:
+        self.report, self.analysis, self.outline = diagnosis.report, diagnosis.analysis, outline
+        self.reach, self.stopped = self.analysis.reach, self.analysis.stopped
         self.active = self.reach.active
-        self.starved = {name for each in report.findings for name in each.parameters}
+        self.starved = {name for each in self.report.findings for name in each.parameters}
 
     def differentiates(self, node: Node) -> bool:
         """Whether the backward pass has a grad op for this node."""
@@ -51,7 +53,7 @@ class Flows:
 
     def blamed(self, diagnostic: Diagnostic) -> Card | None:
         cards = self.outline.cards
-        if (ref := diagnostic.op) and (card := cards.card_of(self.report.program.blocks[ref.block].ops[ref.index])):
+        if (ref := diagnostic.op) and (card := cards.card_of(self.analysis.program.blocks[ref.block].ops[ref.index])):
             return card
         names = (*diagnostic.vars, *diagnostic.parameters)
         return next((cards.of_name[name][0] for name in names if name in cards.of_name), None)

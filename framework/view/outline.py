@@ -6,8 +6,8 @@ import math
 from collections import Counter
 from itertools import groupby, pairwise
 
-from framework.backward.graph import Graph, Value
-from framework.ir.allocation import many_objects
+from framework.backward.graph import Graph
+from framework.backward.values import Value
 from framework.view import positions
 from framework.view.cards import Card, Cards, Group, Item, cards_in
 from framework.view.scopes import Path, layer_name, parameter_name, paths_of
@@ -20,18 +20,17 @@ SMALLEST_GROUP = 3
 
 class Outline:
     def __init__(self, graph: Graph, loss: Value | None, kept: set[Value]) -> None:
-        with many_objects():
-            self.cards = cards = Cards(graph, loss, kept)
-            self._layers = 0
-            children = [*cards.feeds, *self._arranged(cards.items)]
-            few = len(cards.unread) <= SMALLEST_GROUP
-            children += cards.unread if few else [Group("read by no op", self._divided(cards.unread))]
-            for group in cards.stored:
-                group.children = self._divided(group.children)
-            self.root = Group("", [*children, *cards.stored])
-            self.all: list[Card] = []
-            self.groups: dict[str, Group] = {}
-            self._number(self.root)
+        self.cards = cards = Cards(graph, loss, kept)
+        self._layers = 0
+        children = [*cards.feeds, *self._arranged(cards.items)]
+        few = len(cards.unread) <= SMALLEST_GROUP
+        children += cards.unread if few else [Group("read by no op", self._divided(cards.unread))]
+        for group in cards.stored:
+            group.children = self._divided(group.children)
+        self.root = Group("", [*children, *cards.stored])
+        self.all: list[Card] = []
+        self.groups: dict[str, Group] = {}
+        self._number(self.root)
 
     def find(self, id: str) -> Item | None:
         if id[:1] == "c" and id[1:].isdecimal() and int(id[1:]) < len(self.all):

@@ -19,7 +19,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inl
 
 def page(viewer: Viewer, mode: str, most_bytes: int = MOST_BYTES) -> str:
     report = viewer.report
-    title = printable(report.program.origin.file_name) if report.program.origin else "program"
+    title = printable(viewer.program.origin.file_name) if viewer.program.origin else "program"
     data = json.dumps(_views(copy.copy(viewer), most_bytes) | {"mode": mode}, ensure_ascii=False, separators=(",", ":"))
     data = data.replace("<", "\\u003c").encode("utf-8", "backslashreplace").decode()
     return f"""<!doctype html>

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from framework.backward.graph import Value
+from framework.backward.values import Value
 from framework.view.cards import Card, Group, Item
 from framework.view.outline import Outline
 

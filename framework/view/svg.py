@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from html import escape
 
-from framework.ops.definition import GradState
-from framework.view import words
+from framework.ir import GradState
+from framework.view import spelling
 from framework.view.captions import HEAD, ROW, SMALL_CHAR, Caption, Captions, Row, Side
 from framework.view.cards import Group, Item
 from framework.view.layout import Layout, Point, Rect
@@ -31,7 +31,7 @@ GLYPHS = {
 
 def glyph(state: GradState, x: float, y: float) -> str:
     place = f'transform="translate({x:g} {y:g})"'
-    return f'<g class="glyph is-{words.STATE_CLASS[state]}" {place}><title>{state.value}</title>{GLYPHS[state]}</g>'
+    return f'<g class="glyph is-{spelling.STATE_CLASS[state]}" {place}><title>{state.value}</title>{GLYPHS[state]}</g>'
 
 
 def switch(stopped: bool, x: float, y: float) -> str:
@@ -94,10 +94,10 @@ def _frame(group: Group, rect: Rect) -> str:
 
 
 def _heading(group: Group, rect: Rect) -> str:
-    title = words.clipped(group.title)
+    title = spelling.clipped(group.title)
     return (
         f'<g class="heading" data-close="{group.id}" transform="translate({rect.x:.1f} {rect.y:.1f})">'
-        f"<title>Close {escape(words.legible(group.title))}</title>{_rect('reach', 0, 0, rect.width, 26)}"
+        f"<title>Close {escape(spelling.legible(group.title))}</title>{_rect('reach', 0, 0, rect.width, 26)}"
         f"{_sign(16, 15, opened=True)}{text(title, 29, 19.5, 'name')}</g>"
     )
 
@@ -147,8 +147,8 @@ def _row(row: Row, y: float, width: float, kind: str = "", indent: float = 10) -
     key = row.name.encode("utf-16-be", "surrogatepass").hex()
     classes = " ".join(filter(None, ["row", kind, *row.classes]))
     return (
-        f'<g class="{classes}" data-var="{key}"><title>{escape(words.legible(row.name))}</title>'
-        f"{_rect('reach', 0, y, width, ROW)}{text(words.clipped(row.text), indent, y + 14.5, 'name')}"
+        f'<g class="{classes}" data-var="{key}"><title>{escape(spelling.legible(row.name))}</title>'
+        f"{_rect('reach', 0, y, width, ROW)}{text(spelling.clipped(row.text), indent, y + 14.5, 'name')}"
         f"{switch(row.stopped, width - 19, y + 10.5)}</g>"
     )
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 
 from framework.diagnostics import Diagnostic, Report
-from framework.ir import NotFoundError, Operator
+from framework.diagnostics.judge import Diagnosis
+from framework.ir import NotFoundError, Operator, Program
 from framework.view.captions import Captions, Side, size_of
 from framework.view.cards import Card, Group, Item, enclosing
 from framework.view.details import Data, Details
@@ -23,30 +24,38 @@ KEPT_LAYOUTS = 8
 
 
 class Viewer:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, diagnosis: Diagnosis) -> None:
         self.path: Sequence[str] = ()
         self.current: Operator | None = None
         self.hidden_gradients = False
-        self._start(report)
+        self._start(diagnosis)
 
-    def _start(self, report: Report) -> None:
-        analysis = report.analysis
+    @property
+    def report(self) -> Report:
+        return self.diagnosis.report
+
+    @property
+    def program(self) -> Program:
+        return self.diagnosis.analysis.program
+
+    def _start(self, diagnosis: Diagnosis) -> None:
+        analysis = diagnosis.analysis
         trained = any(node.op.role != "forward" for node in analysis.graph.nodes)
         loss = analysis.loss.value if analysis.loss else None
         self.outline = Outline(analysis.graph, loss, analysis.ancestors if trained else set())
-        self.report, self.flows = report, Flows(report, self.outline)
+        self.diagnosis, self.flows = diagnosis, Flows(diagnosis, self.outline)
         self._layouts: dict[frozenset[Group], tuple[Scene, Layout]] = {}
         self.opened: list[Group] = []  # the one opened longest ago comes first
         self.overview()
 
-    def show(self, report: Report) -> bool:
-        """Take the report after a toggle. Returns whether it is of the same graph, so that the view could stay."""
-        analysis, cards = report.analysis, self.outline.cards
+    def show(self, diagnosis: Diagnosis) -> bool:
+        """Take the diagnosis after a toggle. Returns whether it is of the same graph, so that the view could stay."""
+        analysis, cards = diagnosis.analysis, self.outline.cards
         if analysis.graph is not cards.graph or (analysis.loss.value if analysis.loss else None) is not cards.loss:
-            self._start(report)
+            self._start(diagnosis)
             return False
-        if report is not self.report:
-            self.report, self.flows = report, Flows(report, self.outline)
+        if diagnosis is not self.diagnosis:
+            self.diagnosis, self.flows = diagnosis, Flows(diagnosis, self.outline)
         return True
 
     def overview(self) -> None:
@@ -116,7 +125,7 @@ class Viewer:
     def variable(self, name: str) -> Data | None:
         """Any variable of the program, drawn or not."""
         try:
-            var = self.report.program.var(name)
+            var = self.program.var(name)
         except NotFoundError:
             return None
         _, value = self.outline.cards.of_name.get(name, (None, None))
@@ -124,7 +133,7 @@ class Viewer:
 
     def index(self) -> Data:
         """Everything that can be searched for, each with its card."""
-        cards, program = self.outline.cards, self.report.program
+        cards, program = self.outline.cards, self.program
         names = dict.fromkeys(var.name for var in program.list_vars() if var.kind != "other")
         return {
             "variables": [[name, cards.of_name[name][0].id if name in cards.of_name else ""] for name in names],

@@ -9,12 +9,12 @@ import tomllib
 
 import pytest
 from panels import markup, page, registry
-from panels.workbench import Workbench
 from streamlit.testing.v1 import AppTest
 
 from framework.formats import load, load_files
 from framework.resources import app_folder
 from framework.teaching.lessons import lessons
+from framework.workbench.bench import Workbench
 from tests.app.programs import DATA, detached_step, odd_names
 
 SECTIONS = ["Gradient norm of each variable", "Terms of the loss", "Finite-difference check"]
@@ -143,7 +143,7 @@ def test_a_bad_link_says_what_is_wrong_and_still_opens_a_lesson(link, complaint)
 
 
 def test_a_spec_file_is_compared():
-    from framework.ops.spec import spec_text
+    from framework.formats.spec import spec_text
 
     assert "matches" in registry.difference(b"\xef\xbb\xbf" + spec_text().replace("\n", "\r\n\r\n").encode())
     differing = registry.difference(spec_text().replace("\nsin\n", "\n<gone>\n").encode())

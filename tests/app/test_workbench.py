@@ -4,13 +4,13 @@ import threading
 import numpy as np
 import pytest
 from panels import editor, job, opening, saving, training, uploads, values, workbench
-from panels.job import Job
-from panels.workbench import Workbench
 
 from framework import NotFoundError
 from framework.formats import load_files
 from framework.ir import FormatError
 from framework.teaching.lessons import lessons
+from framework.workbench.bench import Workbench
+from framework.workbench.job import Job
 from tests.app.programs import DATA, detached_step
 
 

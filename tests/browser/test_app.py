@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from framework.formats import load, load_files
-from framework.ops.spec import spec_text
+from framework.formats.spec import spec_text
 from framework.resources import samples_folder
 from tests.app.programs import DATA, ODD_NAMES, detached_step, odd_names
 from tests.browser.serving import serve

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import framework
-from framework.diagnostics.experiments import check_gradient
+from framework.measure.experiments import check_gradient
 from tests.core.building import parameter_gradients, run
 
 PROGRAMS = Path(__file__).parents[1] / "data/programs"

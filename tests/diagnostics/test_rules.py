@@ -3,11 +3,11 @@ import pytest
 import framework
 from framework.backward.graph import Graph
 from framework.diagnostics.depth import gradient_flow
-from framework.diagnostics.experiments import check_gradient, train
 from framework.diagnostics.flags import set_flags
 from framework.diagnostics.report import changes
 from framework.diagnostics.rule import rules
 from framework.diagnostics.terms import loss_terms
+from framework.measure.experiments import check_gradient, train
 from tests.core.building import text
 
 HEAD = """x = data(shape=[3, 4], init="normal")

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import framework
-from framework.ops.definition import GradState
+from framework.ir import GradState
 from tests.ops.example_programs import call, drawn, examples, flat, mapped, on_each_device, one_op
 
 # What these compute, or the shape of it, depends on values that they must read. A meta tensor has none.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import framework
-from framework.ops.definition import GradState
+from framework.ir import GradState
 from framework.ops.registry import registry
 from tests.ops.example_programs import examples, flat, on_each_device, one_op
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import framework
-from framework.ops.definition import GradState
+from framework.ir import GradState
 from framework.ops.examples import example, floats
 from framework.ops.registry import registry
 from tests.ops.example_programs import call, one_op, result_of

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import framework
-from framework.diagnostics.experiments import check_gradient
 from framework.formats import load_files
+from framework.measure.experiments import check_gradient
 
 FILES = {}
 for path in (Path(__file__).parents[1] / "data/ops").glob("*_answers.tar.xz"):

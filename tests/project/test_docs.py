@@ -11,9 +11,9 @@ import pytest
 
 import framework
 from framework.cli import main
+from framework.formats.spec import compare
 from framework.ir import limits
 from framework.ops import registry
-from framework.ops.spec import compare
 from tests.browser.serving import serve_with
 from tests.core.building import text
 from tools.reference import PAGES

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from framework import diagnose, load
-from framework.diagnostics.numbers import Stats
 from framework.formats.text import read_text
+from framework.measure.measurements import Stats
 from framework.runtime.random_values import fill_random
 from framework.teaching.derivations import Derivation, backward_step, step_count, tensor_text
 from framework.teaching.lessons import lessons

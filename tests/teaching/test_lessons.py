@@ -1,9 +1,9 @@
 import pytest
 
 from framework import FormatError, diagnose, load
-from framework.diagnostics.experiments import check_gradient, train
 from framework.diagnostics.flags import set_flags
 from framework.formats.text import read_text
+from framework.measure.experiments import check_gradient, train
 from framework.teaching.lessons import lessons, read_lesson
 
 FINDINGS = {

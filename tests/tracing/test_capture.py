@@ -13,7 +13,7 @@ from torch import nn
 
 import framework
 from framework.diagnostics.flags import set_flags
-from framework.ops.info import describe
+from framework.ops.describe import describe
 from framework.testing import assert_trains
 from tests.tracing import faulty
 from tests.tracing.case import assert_same_gradients, built, eager_gradients, layers, mlp

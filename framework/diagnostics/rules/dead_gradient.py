@@ -2,14 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from framework.backward.graph import MERGE, Node, Value
-from framework.diagnostics import words
+from framework.backward.control import MERGE
+from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import is_bias
 from framework.diagnostics.diagnostic import Diagnostic
-from framework.diagnostics.numbers import LiveNumbers
 from framework.diagnostics.rule import Rule
-from framework.ir import UnimplementedError
+from framework.ir import UnimplementedError, words
 
 RULE = Rule(
     "dead-gradient",
@@ -27,30 +26,27 @@ RULE = Rule(
 )
 
 UNDERFLOW = 1e-30  # a gradient that was this small before it became zero has vanished
-MOST_UPDATES = 3
-UPDATE_SIZE = 0.01
+SMALLEST_NORMAL_HALF = 2**-14
+_FLAT = "Move the op's input out of its flat range, or start a zero factor at another value."
+_UNDERFLOWS = "The gradient is too small for float16: scale the loss with a GradScaler, or use bfloat16."
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    numbers = analysis.live
-    if numbers is None or not numbers.finite:
+    numbers = analysis.numbers
+    if numbers is None or not analysis.finite:
         analysis.skip(RULE.code, "the gradients are not finite")
         return
-    zero = {value for value, stats in numbers.gradient_of.items() if stats.norm == 0 and value in analysis.nonzero}
-    suspects = [value for value in numbers.step.parameters if value in zero]
+    zero = {value for value, stats in analysis.gradient_of.items() if stats.norm == 0 and value in analysis.nonzero}
+    suspects = [value for value in analysis.graph.parameters if value in zero]
     if not suspects:
         return
-    blame = _where_it_dies(analysis, numbers, zero)
+    blame = _where_it_dies(analysis, zero)
     if idle := [value.name for value in suspects if value not in blame]:
         analysis.skip(RULE.code, f"no branch or loop pass that ran on this batch leads to {words.listing(idle)}")
     by_node: dict[Node, list[str]] = {}
-    try:
-        dead = _still_zero(numbers, [value for value in suspects if blame.get(value)])
-    except UnimplementedError as error:  # other weights may route a captured step's rows another way
-        analysis.skip(RULE.code, f"the trial update failed: {error.message}")
-        return
-    for value in dead:
-        if node := blame[value]:
+    dead = _confirmed(analysis, [value.name for value in suspects if blame.get(value)])
+    for value in suspects:
+        if value.name in dead and (node := blame[value]):
             by_node.setdefault(node, []).append(value.name)
     for node, names in by_node.items():
         yield RULE.finding(
@@ -62,17 +58,41 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
                 for value in node.data[:3]
                 if (stats := numbers.values.get(value.name))
             ),
-            help="No toggle helps. Move the op's input out of its flat range, or start a zero factor at another value.",
+            help=f"No toggle helps. {_UNDERFLOWS if _underflows(analysis, node) else _FLAT}",
             vars=[value.name for value in node.grad_outputs],
             parameters=names,
         )
 
 
-def _where_it_dies(analysis: Analysis, numbers: LiveNumbers, zero: set[Value]) -> dict[Value, Node | None]:
+def _confirmed(analysis: Analysis, names: list[str]) -> set[str]:
+    """A zero-initialised layer has a zero gradient too, for one step. Only running again tells the two apart."""
+    if analysis.rerun is None:
+        if names:
+            analysis.skip(
+                RULE.code, f"the gradient of {words.listing(names)} is zero, and the step cannot be run again"
+            )
+        return set()
+    try:
+        return {*analysis.rerun.still_zero(names)}
+    except UnimplementedError as error:  # other weights may route a captured step's rows another way
+        analysis.skip(RULE.code, f"the trial update failed: {error.message}")
+        return set()
+
+
+def _underflows(analysis: Analysis, node: Node) -> bool:
+    """What arrives at the op is so small that float16 rounds it, or a small part of it, to zero."""
+    arriving = [stats for value in node.grad_outputs if (stats := analysis.gradient_of.get(value))]
+    is_half = any(value.var.dtype == "float16" for value in node.grad_inputs)
+    return is_half and all(max(-stats.low, stats.high) < SMALLEST_NORMAL_HALF for stats in arriving)
+
+
+def _where_it_dies(analysis: Analysis, zero: set[Value]) -> dict[Value, Node | None]:
     """The op at which each zero gradient became zero; None where that is harmless or another rule's business."""
     blame: dict[Value, Node | None] = {}
     for node in reversed(analysis.graph.nodes):
-        arriving = max((numbers.gradient_of[v].norm for v in node.grad_outputs if v in numbers.gradient_of), default=0)
+        arriving = max(
+            (analysis.gradient_of[v].norm for v in node.grad_outputs if v in analysis.gradient_of), default=0
+        )
         inherited = [blame[value] for value in node.grad_outputs if value in blame]
         for value in (value for value in node.grad_inputs if value in zero and not blame.get(value)):
             if arriving and node.info is not MERGE:  # a merge only hands on what the ops in the blocks gave
@@ -80,19 +100,3 @@ def _where_it_dies(analysis: Analysis, numbers: LiveNumbers, zero: set[Value]) -
             elif inherited:
                 blame[value] = next(filter(None, inherited), None)
     return blame
-
-
-def _still_zero(numbers: LiveNumbers, dead: list[Value]) -> list[Value]:
-    """Update a copy of the weights, and again while that revives parameters: zero-initialised layers wake in turn."""
-    step, results = numbers.step, numbers.tensors
-    for _ in range(MOST_UPDATES if dead else 0):
-        weights = {}
-        for value in step.parameters:
-            gradient = results[step.gradients[value]]
-            size = gradient.abs().max().clamp(min=UNDERFLOW) if gradient.numel() else 1
-            weights[value.name] = step.run.inputs[value.name] - UPDATE_SIZE * (gradient / size).nan_to_num()
-        results = step(weights, observer=numbers.heartbeat)
-        before, dead = dead, [value for value in dead if not results[step.gradients[value]].any()]
-        if not dead or dead == before:
-            break
-    return dead

@@ -2,16 +2,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from framework.backward.graph import Value
 from framework.backward.reach import NONZERO, walk
-from framework.diagnostics import words
+from framework.backward.values import Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import Cut, Routes
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.repair import MOST_TRIALS, reopen
 from framework.diagnostics.rule import Rule
 from framework.diagnostics.terms import has_several_terms, summands, varying_values
-from framework.ops.definition import GradState
+from framework.ir import GradState, words
+from framework.ops.meaning import Meaning
 
 RULE = Rule(
     "dead-loss-term",
@@ -70,7 +70,7 @@ def _is_deliberate(analysis: Analysis, term: Value, terms: set[Value], alive: se
 def _is_target(path: list[Value], alive: set[Value], nonzero: set[Value]) -> bool:
     """A fixed tensor that also weights what learns: p * log(p) - p * log(q) is a divergence from the target p."""
     return any(
-        node.info.kind == "elementwise_mul" and result in alive and result in nonzero
+        node.info.means(Meaning.MULTIPLIES) and result in alive and result in nonzero
         for value in path
         if value not in alive and not value.var.is_scalar
         for node in value.consumers

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import descents
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
+from framework.ir import words
 
 RULE = Rule(
     "exploding-gradient",
@@ -24,13 +24,12 @@ RULE = Rule(
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    numbers = analysis.live
-    if numbers is None or not numbers.finite:
+    if not analysis.finite:
         analysis.skip(RULE.code, "the gradients are not finite")
         return
     threshold, found = analysis.thresholds.exploding, descents(analysis)
     gradual = threshold ** (2 / 3)
-    norms = {value: numbers.gradient_of[value].norm for value in analysis.learners if value in found}
+    norms = {value: analysis.gradient_of[value].norm for value in analysis.learners if value in found}
     flooded = [
         value
         for value, norm in norms.items()
@@ -46,7 +45,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     yield RULE.finding(
         words.subject(names, "gets", "get") + " a huge gradient",
         crossing.node.op if crossing.node else None,
-        detail=f"its norm passes {bound:g} here, {words.ops(crossing.depth)} from the loss, "
+        detail=f"its norm passes {bound:g} here, {words.count(crossing.depth, 'op')} from the loss, "
         f"and is {norms[worst]:.2g} for '{worst.name}'",
         help="No toggle helps. Use smaller initial weights or normalisation, and clip the gradient's norm.",
         vars=[crossing.value.name],

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import CutKind
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.repair import try_clearing
 from framework.diagnostics.rule import Rule, cut_findings
+from framework.ir import words
 
 RULE = Rule(
     "loss-has-no-gradient",

@@ -2,13 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from framework.backward.graph import Node
-from framework.diagnostics import words
+from framework.backward.values import Node
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.repair import try_stopping
 from framework.diagnostics.rule import Rule
-from framework.ir import GradOpMakerNotRegistered
+from framework.ir import words
 
 RULE = Rule(
     "missing-grad-maker",
@@ -36,8 +35,8 @@ def _finding(analysis: Analysis, node: Node) -> Diagnostic:
     op, name = node.op, words.short_type(node.op)
     outputs = [value for value in node.outputs if value in analysis.ancestors and value.var not in analysis.stopped]
     fix = try_stopping(analysis, outputs, lambda trial: node not in trial.reach.missing)
-    torch = analysis.program.dialect == "torch"
-    stopping = "Detaching its result" if torch else "Setting stop_gradient"
+    wording = analysis.program.dialect.wording
+    stopping = wording.stopping
     instead = f"Replace {name} with an op that has a gradient, or use {words.straight_through(outputs[0].var)}."
     if op.forward is not None:
         instead = (
@@ -51,9 +50,8 @@ def _finding(analysis: Analysis, node: Node) -> Diagnostic:
         advice = f"{stopping} drops the part of the gradient that runs through {name}; no parameter loses all of it."
     else:
         advice = f"{stopping} is harmless here: nothing before {name} needs a gradient."
-    message = f"The derivative of {name} is not implemented, so backward() raises."
     return RULE.finding(
-        message if torch else GradOpMakerNotRegistered.of(op).message,
+        wording.missing_grad_maker(op),
         op,
         detail=str(op),
         help=advice,

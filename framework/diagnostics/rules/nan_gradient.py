@@ -1,14 +1,15 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
-from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
-from framework.diagnostics.nan_trace import NonFinite, Tracer
 from framework.diagnostics.rule import Rule
-from framework.diagnostics.step import TrainingStep
-from framework.ops.info import describe
+from framework.ir import words
+from framework.measure.measurements import NonFinite
+from framework.ops.describe import describe
+from framework.ops.meaning import Meaning
 
 RULE = Rule(
     "nan-gradient",
@@ -27,54 +28,48 @@ RULE = Rule(
 )
 
 _ADVICE = {
-    ("sqrt", "rsqrt", "pow", "elementwise_pow", "p_norm"): "Add an epsilon to its input, or clip the input above zero",
-    ("log",): "Add an epsilon to its input, or use log_softmax, log_sigmoid or a with-logits loss",
-    ("elementwise_div", "reciprocal"): "Add an epsilon to the divisor",
-    ("exp",): "Subtract the maximum first, clip the input, or use logsumexp or softplus",
-    ("softmax",): "Make sure that no row is masked entirely",
+    Meaning.TAKES_ROOT: "Add an epsilon to its input, or clip the input above zero",
+    Meaning.TAKES_LOG: "Add an epsilon to its input, or use log_softmax, log_sigmoid or a with-logits loss",
+    Meaning.DIVIDES: "Add an epsilon to the divisor",
+    Meaning.INVERTS: "Add an epsilon to the divisor",
+    Meaning.EXPONENTIATES: "Subtract the maximum first, clip the input, or use logsumexp or softplus",
+    Meaning.SOFTMAX: "Make sure that no row is masked entirely",
 }
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    numbers = analysis.live
-    if numbers is None or numbers.finite:
+    numbers = analysis.numbers
+    if numbers is None or analysis.finite:
         return
-    step, tracer = numbers.step, Tracer()
-    step(observer=tracer)
-    victims: dict[str | None, list[str]] = {}
-    origins: dict[str | None, NonFinite] = {}
-    at_loss = tracer.origins.get(step.loss or "")
-    for value in (None, *numbers.not_finite):
-        # Once the loss is not finite, everything after it follows from that one cause.
-        origin = at_loss or (tracer.origins.get(step.gradients[value]) if value else None)
-        if origin is not None:
-            blamed = step.original(origin.op)
-            key = blamed.place if blamed else None
-            origins.setdefault(key, origin)
-            victims.setdefault(key, []).extend([value.name] if value else [])
-    for key, origin in origins.items():
-        yield _finding(step, origin, victims[key], at_loss is not None)
+    for origin in numbers.non_finite:
+        yield _finding(analysis, origin)
+    if not numbers.non_finite:
+        names = [value.name for value in analysis.not_finite]
+        message = _message(names, in_loss=not math.isfinite(numbers.loss or 0))
+        yield RULE.finding(message, detail="the op at which that begins was not traced", parameters=names)
 
 
-def _finding(step: TrainingStep, origin: NonFinite, parameters: list[str], in_loss: bool) -> Diagnostic:
-    op = step.original(origin.op)
-    kind = describe(op).kind if op else ""
-    advice = next((text for kinds, text in _ADVICE.items() if kind in kinds), "Keep its inputs finite and in range")
-    backward = step.is_appended(origin.op)
+def _message(parameters: list[str], in_loss: bool) -> str:
+    return "The loss is not finite" if in_loss else f"The gradient of {words.listing(parameters)} is not finite"
+
+
+def _finding(analysis: Analysis, origin: NonFinite) -> Diagnostic:
+    op = analysis.program.blocks[origin.op.block].ops[origin.op.index] if origin.op else None
+    fitting = (text for meaning, text in _ADVICE.items() if op and describe(op).means(meaning))
+    advice = next(fitting, "Keep its inputs finite and in range")
     if origin.brought_by:
         advice = (
             f"{words.subject(origin.brought_by, 'holds', 'hold')} NaN before any op runs: look at where it comes from"
         )
-    elif not in_loss and not backward:
+    elif not origin.in_loss and not origin.backward:
         advice += "; masking its output afterwards does not protect the gradient"
-    victim = "The loss is" if in_loss else f"The gradient of {words.listing(parameters)} is"
     return RULE.finding(
-        f"{victim} not finite",
+        _message(origin.parameters, origin.in_loss),
         op,
-        detail=f"{origin.what} first appears in the {'backward' if backward else 'forward'} pass, "
-        f"in {words.short_type(origin.op)}: {origin.count} element(s) of {origin.var}, the first at {origin.position}"
-        + (f", from {origin.inputs}" if origin.inputs else ""),
+        detail=f"{origin.what} first appears in the {'backward' if origin.backward else 'forward'} pass, "
+        f"in {words.short_type(origin.op_type)}: {origin.count} element(s) of {origin.var}, "
+        f"the first at {origin.position}" + (f", from {origin.inputs}" if origin.inputs else ""),
         help=f"No toggle helps. {advice}.",
         vars=op.output_names if op else [],
-        parameters=parameters,
+        parameters=[*origin.parameters],
     )

@@ -2,11 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
-from framework.ir import Program, grad_var_name
+from framework.ir import Program, grad_var_name, words
 
 RULE = Rule(
     "not-in-optimizer",
@@ -24,9 +23,9 @@ RULE = Rule(
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
     program = analysis.program
-    held = program.optimized if program.dialect == "torch" else _held_or_new(program)
+    held = program.optimized if program.capture else _held_or_new(program)
     if held is None:
-        if program.dialect == "torch":
+        if program.capture:
             analysis.skip(RULE.code, "no optimizer was captured")
         return
     left_out = [value for value in analysis.learners if value in analysis.reach.intended and value.name not in held]

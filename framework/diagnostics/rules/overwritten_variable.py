@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
-from framework.backward.graph import Node
-from framework.diagnostics import words
+from framework.backward.values import Node
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
+from framework.ir import words
+from framework.ops.meaning import Meaning
 
 RULE = Rule(
     "overwritten-variable",
@@ -26,32 +26,23 @@ RULE = Rule(
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    if analysis.program.dialect != "torch":
-        return
     values, reach = analysis.graph.top.current, analysis.reach
     # One line of code is one cause, however often it runs and however many tensors it writes.
-    causes: dict[Any, tuple[Node, Node, list[str]]] = {}
+    causes: dict[str, tuple[Node, Node, list[str]]] = {}
     for node in analysis.graph.nodes:
-        if node.op.role != "forward" or "loses" not in node.op.attrs or reach.intended.isdisjoint(node.grad_outputs):
+        if not node.op.captured or node.op.role != "forward" or reach.intended.isdisjoint(node.grad_outputs):
             continue
-        for saved, needed_for, by in _entries(node.op.attrs["loses"]):
-            waiting = any(values.get(name) in reach.needed for name in needed_for)
-            if waiting and by in values and (writer := values[by].producer):
+        for overwrite in node.op.captured.overwrites:
+            waiting = any(values.get(name) in reach.needed for name in overwrite.needed_for)
+            if waiting and overwrite.by in values and (writer := values[overwrite.by].producer):
                 cause = causes.setdefault(str(writer.op.source or writer.op.index), (writer, node, []))
-                cause[2].extend([saved] if saved in values else [])
+                cause[2].extend([overwrite.saved] if overwrite.saved in values else [])
     for writer, saver, names in sorted(causes.values(), key=lambda cause: cause[0].order):
         yield _finding(writer, saver, [*dict.fromkeys(names)])
 
 
-def _entries(entries: Any) -> Iterator[tuple[str, list[str], str]]:
-    """They may come from a file, in any form."""
-    for entry in entries if isinstance(entries, list) else ():
-        if isinstance(entry, dict) and isinstance(entry.get("needed_for"), list):
-            yield str(entry.get("saved")), [*map(str, entry["needed_for"])], str(entry.get("by"))
-
-
 def _finding(writer: Node, saver: Node, names: list[str]) -> Diagnostic:
-    is_update = writer.op.type == "torch.update"
+    is_update = writer.info.means(Meaning.UPDATES_WEIGHT)
     name = "The optimizer's step" if is_update else words.short_type(writer.op)
     where = f" at {saver.op.source}" if saver.op.source else ""
     advice = (

@@ -6,7 +6,7 @@ from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
 from framework.ir import Operator
-from framework.ops.info import describe
+from framework.ops.describe import describe
 
 RULE = Rule(
     "unknown-op",

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from framework.backward.graph import Node, Value
 from framework.backward.reach import ancestors
-from framework.diagnostics import words
+from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
+from framework.ir import words
 
 RULE = Rule(
     "unused-parameter",

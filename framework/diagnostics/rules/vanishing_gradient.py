@@ -3,11 +3,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from framework.backward.reach import ancestors
-from framework.diagnostics import words
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import descents
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
+from framework.ir import words
 
 RULE = Rule(
     "vanishing-gradient",
@@ -26,7 +26,7 @@ RULE = Rule(
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    if analysis.live is None or not analysis.live.finite:
+    if not analysis.finite:
         analysis.skip(RULE.code, "the gradients are not finite")
         return
     threshold, found = analysis.thresholds.vanishing, descents(analysis)
@@ -50,8 +50,8 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     yield RULE.finding(
         words.subject(names, "gets", "get") + " almost no gradient",
         crossing.node.op if crossing.node else None,
-        detail=f"its norm falls below {threshold:g} here, {words.ops(crossing.depth)} from the loss, and is "
-        f"{starved[worst].norm:.2g} when it reaches '{worst.name}', {words.ops(found[worst].depth)} from the loss",
+        detail=f"its norm falls below {threshold:g} here, {words.count(crossing.depth, 'op')} from the loss, and is "
+        f"{starved[worst].norm:.2g} when it reaches '{worst.name}', {words.count(found[worst].depth, 'op')} from the loss",
         help="No toggle helps. Add residual connections or normalisation, or use an activation that does not saturate.",
         vars=[crossing.value.name],
         parameters=names,

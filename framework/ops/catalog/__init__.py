@@ -11,13 +11,7 @@ from importlib.resources import files
 from types import MappingProxyType
 from typing import Any, Literal
 
-# For each dialect, the catalogs to search, nearest first.
-_SEARCH_ORDER = {
-    "paddle1": ("paddle1", "paddle2", "paddle3"),
-    "paddle2": ("paddle2", "paddle1", "paddle3"),
-    "paddle3": ("paddle3", "paddle2", "paddle1"),
-    "stopgrad": ("paddle2", "paddle1", "paddle3"),
-}
+from framework.ir import Dialect
 
 
 @dataclass(frozen=True)
@@ -25,7 +19,7 @@ class Entry:
     """One op type of one Paddle release. Entries are shared: do not change what `attrs` holds."""
 
     type: str
-    dialect: str
+    catalog: str
     gradient: Literal["maker", "empty", "missing"]
     """Whether the op has a grad maker, is declared non-differentiable, or has nothing registered."""
     inputs: tuple[str, ...]
@@ -45,38 +39,28 @@ class Entry:
     """PIR only: the Paddle 2 name of an input, output or attribute."""
 
 
-def entries(dialect: str) -> Mapping[str, Entry]:
-    """The ops of one dialect by type. "stopgrad" has those of Paddle 2."""
-    return _load(_search_order(dialect)[0])
-
-
-def find(op_type: str, dialect: str) -> Entry | None:
-    """The entry in that dialect's catalog, or else in the nearest one that has it.
+def find(op_type: str, dialect: Dialect) -> Entry | None:
+    """The entry in the nearest of the dialect's catalogs that has one.
 
     A Paddle 2 type that only Paddle 3 knows, such as an op of GPU builds, is answered in Paddle 2's slot names.
     """
-    for name in _search_order(dialect):
-        if entry := _load(name).get(op_type):
+    for name in dialect.catalogs:
+        if entry := entries(name).get(op_type):
             return entry
-    return _pir_ops_by_legacy_type().get(op_type)
-
-
-def _search_order(dialect: str) -> tuple[str, ...]:
-    if dialect not in _SEARCH_ORDER:
-        raise ValueError(f"unknown dialect {dialect!r}; expected one of {', '.join(_SEARCH_ORDER)}")
-    return _SEARCH_ORDER[dialect]
+    return _pir_ops_by_legacy_type().get(op_type) if dialect.catalogs else None
 
 
 @cache
-def _load(dialect: str) -> Mapping[str, Entry]:
-    ops = json.loads(files(__name__).joinpath(f"{dialect}.json").read_text(encoding="utf-8"))["ops"]
-    return MappingProxyType({op_type: _entry(op_type, dialect, row) for op_type, row in ops.items()})
+def entries(catalog: str) -> Mapping[str, Entry]:
+    """The ops of one Paddle release, by type."""
+    ops = json.loads(files(__name__).joinpath(f"{catalog}.json").read_text(encoding="utf-8"))["ops"]
+    return MappingProxyType({op_type: _entry(op_type, catalog, row) for op_type, row in ops.items()})
 
 
 @cache
 def _pir_ops_by_legacy_type() -> Mapping[str, Entry]:
     # Backwards, so that an op wins over its in-place form, which sorts after it.
-    pir_ops = reversed(list(_load("paddle3").values()))
+    pir_ops = reversed(list(entries("paddle3").values()))
     return {entry.legacy_type: _respell(entry, entry.legacy_type) for entry in pir_ops if entry.legacy_type}
 
 
@@ -95,7 +79,7 @@ def _respell(entry: Entry, legacy_type: str) -> Entry:
     )
 
 
-def _entry(op_type: str, dialect: str, row: dict[str, Any]) -> Entry:
+def _entry(op_type: str, catalog: str, row: dict[str, Any]) -> Entry:
     def gradient_slots(key: str) -> frozenset[str] | None:
         if row["gradient"] == "empty":
             return frozenset()
@@ -103,7 +87,7 @@ def _entry(op_type: str, dialect: str, row: dict[str, Any]) -> Entry:
 
     return Entry(
         type=op_type,
-        dialect=dialect,
+        catalog=catalog,
         gradient=row["gradient"],
         inputs=tuple(row.get("inputs", ())),
         outputs=tuple(row.get("outputs", ())),

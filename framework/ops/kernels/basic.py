@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
+from framework.ir import GradState
 from framework.ops.checks import same_shape, sizes_of, torch_dtype
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats
 from framework.ops.kernels.control import add_gradients
 from framework.ops.lazy import Tensor, torch

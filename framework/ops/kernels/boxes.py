@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from framework.ir import GradState
 from framework.ops.checks import has_rank, require, same_size, supported
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, positive
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op

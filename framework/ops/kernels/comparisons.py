@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from framework.ir import GradState
 from framework.ops.checks import require, same_shape
-from framework.ops.definition import GradState
 from framework.ops.examples import Draw, bools, example, floats, ints
 from framework.ops.kernels.elementwise import aligned
 from framework.ops.lazy import Tensor, torch

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from framework.ir import GradState
 from framework.ops.checks import require
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op

@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from framework.ir import GradState
 from framework.ops.checks import axis_of, has_values, require, same_size, sizes_of, torch_dtype
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, ints
 from framework.ops.kernels.basic import fill_constant
 from framework.ops.kernels.unary import zero_grad

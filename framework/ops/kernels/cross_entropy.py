@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from framework.ir import grad_var_name
+from framework.ir import GradState, grad_var_name
 from framework.ops.checks import axis_of, has_rank, ids_within, require, same_shape, same_size, supported
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, ints
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from framework.ir import GradState
 from framework.ops.checks import gradient_covers, require, same_shape, same_size, supported
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, positive
 from framework.ops.lazy import F, Tensor, torch
 from framework.ops.registry import op

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from framework.ir import GradState
 from framework.ops.checks import broadcastable, has_values, require, supported
-from framework.ops.definition import GradState, OpDef
+from framework.ops.definition import OpDef
 from framework.ops.examples import Example, example, floats, ints, positive
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from framework.ir import GradState
 from framework.ops.checks import axis_of, broadcastable, has_rank, positions_in, require, same_shape, same_size
-from framework.ops.definition import GradState
 from framework.ops.examples import bools, example, floats, ints
 from framework.ops.kernels.elementwise import summed_to
 from framework.ops.lazy import Tensor, torch

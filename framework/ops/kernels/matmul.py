@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from framework.ir import InvalidArgumentError
+from framework.ir import GradState, InvalidArgumentError
 from framework.ops.checks import has_rank, require, same_shape, same_size, supported
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats
 from framework.ops.lazy import F, Tensor, torch
 from framework.ops.registry import op

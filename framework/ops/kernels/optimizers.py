@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from framework.ir import GradState
 from framework.ops.checks import same_shape, supported
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, positive
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op

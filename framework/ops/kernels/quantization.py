@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from framework.ir import GradState
 from framework.ops.checks import require, supported
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op

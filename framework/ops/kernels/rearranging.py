@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from framework.ir import GradState
 from framework.ops.checks import axes_of, axis_of, has_rank, listed, require, same_length, same_size, sizes_of
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from framework.ir import GradState
 from framework.ops.checks import axes_of, axis_of, require, supported, torch_dtype
-from framework.ops.definition import GradState
 from framework.ops.examples import bools, example, floats, ints
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from framework.ir import GradState
 from framework.ops.checks import has_rank, require, sizes_of, torch_dtype
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, positive
 from framework.ops.kernels.creation import batch_shape
 from framework.ops.kernels.unary import zero_grad

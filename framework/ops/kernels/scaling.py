@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from framework.ir import GradState
 from framework.ops.checks import require, torch_dtype
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, ints, positive
 from framework.ops.kernels.basic import representable
 from framework.ops.lazy import Tensor, torch

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from framework.ir import UnimplementedError
+from framework.ir import GradState, UnimplementedError
 from framework.ops.checks import has_rank, ids_within, require, same_size, supported
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats
 from framework.ops.lazy import F, Tensor, torch
 from framework.ops.registry import op

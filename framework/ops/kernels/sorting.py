@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from framework.ir import GradState
 from framework.ops.checks import axis_of, has_rank, listed, require, supported, torch_dtype
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, ints
 from framework.ops.kernels.reductions import as_rows, kept_shape, reduced_axes
 from framework.ops.lazy import Tensor, torch

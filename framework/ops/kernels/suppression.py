@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from framework.ir import GradState
 from framework.ops.checks import has_rank, require, same_size
-from framework.ops.definition import GradState
 from framework.ops.examples import example, floats, positive
 from framework.ops.kernels.boxes import BOXES, clipped, decoded, overlaps, require_boxes
 from framework.ops.lazy import Tensor, torch

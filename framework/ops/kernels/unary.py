@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from framework.ops.definition import GradState
+from framework.ir import GradState
 from framework.ops.examples import Draw, example, floats, positive
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op

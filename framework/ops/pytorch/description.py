@@ -1,53 +1,44 @@
-"""What the backward pass needs to know about a captured op, read from its attributes."""
+"""A captured op's signature, as a definition that can be differentiated and run."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 
-from framework.ir import Operator
+from framework.ir import Dialect
+from framework.ir.capture import Signature
 from framework.ops.binding import GRAD, HIGHEST_ORDER, Binding
-from framework.ops.definition import GradState, OpDef, Slot
+from framework.ops.definition import OpDef
+from framework.ops.info import OpInfo
 from framework.ops.pytorch.replay import can_replay, make_kernel
-
-_DESCRIPTIVE = ("op", "overload", "proto", "gradient", "no_grad", "kind")
-_ATTRS = {**dict.fromkeys(_DESCRIPTIVE, ""), "args": {}, "inexact": "", "loses": []}
 
 
 def reads_only_shape(op_type: str, slot: str) -> bool:
-    name = op_type.removeprefix("aten.")
-    return slot == "self" and (name.endswith("_like") or name.startswith("new_"))
-
-
-def captured_binding(op: Operator) -> tuple[Binding, str, bool] | None:
-    """The op's binding, its kind and whether it may be replayed; None for an op that no capture wrote."""
-    facts = [op.attrs.get(name, "") for name in _DESCRIPTIVE]
-    if not facts[0] or not all(isinstance(fact, str) for fact in facts):
-        return None
-    return _binding(op.type, *facts)
+    """Torch's schemas do not say, but it names every such factory in one of two ways."""
+    namespace, _, name = op_type.partition(".")
+    return namespace == "aten" and slot == "self" and (name.endswith("_like") or name.startswith("new_"))
 
 
 @lru_cache(maxsize=4096)
-def _binding(
-    op_type: str, base: str, overload: str, proto: str, gradient: str, no_grad: str, kind: str
-) -> tuple[Binding, str, bool] | None:
-    order = op_type[len(base) :].count(GRAD)
-    if op_type != base + GRAD * order or order > HIGHEST_ORDER:
+def describe_captured(op_type: str, signature: Signature, dialect: Dialect) -> OpInfo | None:
+    """None if `op_type` is neither the signature's own nor one of its grad ops."""
+    order = op_type[len(signature.type) :].count(GRAD)
+    if op_type != signature.type + GRAD * order or order > HIGHEST_ORDER:
         return None
-    if proto.count("->") != 1 or gradient not in GradState.__members__:
-        return None
-    inputs, outputs = (tuple(map(Slot.parse, side.split())) for side in proto.split("->"))
     definition = OpDef(
-        type=base,
-        inputs=inputs,
-        outputs=outputs,
-        kernel=make_kernel(base, overload, inputs),
-        attrs=_ATTRS,
-        keywords=frozenset({"args", "inexact", "device"}),
-        gradient=GradState[gradient],
-        no_grad=frozenset(no_grad.split()),
-        shape_only=frozenset(slot.name for slot in inputs if reads_only_shape(base, slot.name)),
+        type=signature.type,
+        inputs=signature.inputs,
+        outputs=signature.outputs,
+        kernel=make_kernel(signature),
+        attrs={"args": {}},
+        keywords=frozenset({"args", "device"}),
+        gradient=signature.gradient,
+        no_grad=signature.no_grad,
+        shape_only=frozenset(slot.name for slot in signature.inputs if reads_only_shape(signature.type, slot.name)),
     )
     binding = Binding(definition)
     for _ in range(order):
         binding = binding.differentiated()
-    return binding, (kind or base.partition(".")[2]) + GRAD * order, can_replay(base)
+    kind = signature.kind or signature.type.partition(".")[2]
+    info = replace(OpInfo.of(binding, dialect), kind=kind + GRAD * order)
+    return info if can_replay(signature.type) else replace(info, binding=None, known=signature.type.startswith("aten."))

@@ -7,7 +7,8 @@ from functools import cache
 from typing import Any
 
 from framework.ir import UnimplementedError
-from framework.ops.definition import Kernel, Slot
+from framework.ir.capture import Signature
+from framework.ops.definition import Kernel
 from framework.ops.lazy import Tensor, torch
 from framework.ops.pytorch import strides
 from framework.ops.pytorch.allowed import is_allowed
@@ -22,12 +23,12 @@ def can_replay(op_type: str) -> bool:
     return op_type in _OWN or (op_type.startswith("aten.") and is_allowed(op_type.removeprefix("aten.")))
 
 
-def make_kernel(op_type: str, overload: str, inputs: Sequence[Slot]) -> Kernel:
-    def kernel(*values: Any, args: Arguments, inexact: str, device: torch.device) -> tuple[Any, ...]:
-        if inexact and torch.is_grad_enabled():  # only a grad op runs a kernel under autograd
-            raise UnimplementedError(f"The gradient of '{op_type}' cannot be replayed: {inexact}.")
-        tensors = {slot.name: value for slot, value in zip(inputs, values, strict=True)}
-        return _run(op_type, overload, tensors, args, device)
+def make_kernel(signature: Signature) -> Kernel:
+    def kernel(*values: Any, args: Arguments, device: torch.device) -> tuple[Any, ...]:
+        if signature.inexact and torch.is_grad_enabled():  # only a grad op runs a kernel under autograd
+            raise UnimplementedError(f"The gradient of '{signature.type}' cannot be replayed: {signature.inexact}.")
+        tensors = {slot.name: value for slot, value in zip(signature.inputs, values, strict=True)}
+        return _run(signature.type, signature.overload, tensors, args, device)
 
     return kernel
 

@@ -6,8 +6,8 @@ import json
 from functools import cache
 from importlib.resources import files
 
+from framework.view.spelling import STATE_CLASS
 from framework.view.svg import GLYPHS, legend_entries
-from framework.view.words import STATE_CLASS
 
 
 def read(*names: str) -> str:

@@ -6,10 +6,10 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING
 
-from framework.ops.definition import GradState
+from framework.ir import GradState
 
 if TYPE_CHECKING:
-    from framework.diagnostics.numbers import Stats
+    from framework.measure.measurements import Stats
 
 # The class that the style sheet knows each state by, from the mildest to the worst.
 STATE_CLASS = {
@@ -39,10 +39,6 @@ def columns(text: str) -> float:
     if text.isascii():
         return len(text)
     return sum(1.75 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def shape_text(shape: tuple[int, ...] | None) -> str:

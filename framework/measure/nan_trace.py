@@ -6,14 +6,17 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from framework.ir import Operator
+from framework.backward.values import Value
+from framework.ir import Operator, OpRef
+from framework.measure.measurements import NonFinite
+from framework.measure.training_step import TrainingStep
 from framework.ops.lazy import Tensor, torch
 from framework.runtime.instructions import Instruction
 from framework.runtime.runner import Values
 
 
 @dataclass(frozen=True)
-class NonFinite:
+class _Blame:
     op: Operator
     var: str
     what: str  # "NaN" or "Inf"
@@ -24,14 +27,44 @@ class NonFinite:
     brought_by: tuple[str, ...] = ()  # feeds or weights that held NaN before any op ran
 
 
-class Tracer:
+def trace_non_finite(step: TrainingStep, ruined: list[Value]) -> list[NonFinite]:
+    """Run the step again, and follow the loss and the gradients of `ruined` back. One entry an op at fault."""
+    tracer = _Tracer()
+    step(observer=tracer)
+    at_loss = tracer.origins.get(step.loss or "")
+    found: dict[Operator | None, NonFinite] = {}
+    for value in (None, *ruined):
+        # Once the loss is not finite, everything after it follows from that one cause.
+        blame = at_loss or (tracer.origins.get(step.gradients[value]) if value else None)
+        if blame is None:
+            continue
+        op = step.original(blame.op)
+        if op not in found:
+            found[op] = NonFinite(
+                op=OpRef.of(op) if op else None,
+                op_type=blame.op.type,
+                backward=step.is_appended(blame.op),
+                var=blame.var,
+                what=blame.what,
+                position=blame.position,
+                count=blame.count,
+                inputs=blame.inputs,
+                brought_by=[*blame.brought_by],
+                in_loss=at_loss is not None,
+                parameters=[],
+            )
+        found[op].parameters.extend([value.name] if value else [])
+    return [*found.values()]
+
+
+class _Tracer:
     """An observer that passes the blame for each non-finite tensor along the data flow.
 
     It reads every tensor back from the device, so it only runs once a first run has gone wrong.
     """
 
     def __init__(self) -> None:
-        self.origins: dict[str, NonFinite] = {}
+        self.origins: dict[str, _Blame] = {}
 
     def __call__(self, instruction: Instruction, read: Values, values: Values) -> None:
         bad = {name: tensor for name, value in read.items() if (tensor := _first_bad(value)) is not None}
@@ -63,7 +96,7 @@ def _first_bad(value: Any) -> Tensor | None:
     return None
 
 
-def _origin(instruction: Instruction, name: str, tensor: Tensor, read: Values, given_infinity: bool) -> NonFinite:
+def _origin(instruction: Instruction, name: str, tensor: Tensor, read: Values, given_infinity: bool) -> _Blame:
     nan = tensor.isnan()
     bad = nan if nan.any() else tensor.isinf()
     position = [int(index) for index in torch.unravel_index(bad.reshape(-1).int().argmax(), bad.shape)]
@@ -75,7 +108,7 @@ def _origin(instruction: Instruction, name: str, tensor: Tensor, read: Values, g
     asked_for = given_infinity or not read or _has_infinity(instruction.op.attrs)
     what = "NaN" if nan.any() else "Inf"
     brought = tuple(each for each, value in read.items() if (t := _first_bad(value)) is not None and t.isnan().any())
-    return NonFinite(instruction.op, name, what, position, int(bad.sum()), inputs, asked_for and what == "Inf", brought)
+    return _Blame(instruction.op, name, what, position, int(bad.sum()), inputs, asked_for and what == "Inf", brought)
 
 
 def _describe(name: str, value: Tensor, output: Tensor, position: list[int]) -> str:

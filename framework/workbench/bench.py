@@ -10,20 +10,22 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from framework.backward.graph import Graph
-from framework.backward.reach import stopped_variables
-from framework.diagnostics import engine, isolated, words
+from framework.backward.reach import Reach, stopped_variables
+from framework.diagnostics import engine, isolated
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Thresholds
 from framework.diagnostics.flags import set_flags
+from framework.diagnostics.judge import Diagnosis
 from framework.diagnostics.loss import choose_loss, loss_candidates
 from framework.diagnostics.report import Report, changes
-from framework.diagnostics.step import obstacles
-from framework.ir import EnforceNotMet, Program
-from framework.ir.allocation import many_objects
+from framework.ir import EnforceNotMet, Program, words
+from framework.measure.readiness import obstacles
+from framework.ops.info import names_op
 from framework.runtime.runner import Progress
 from framework.teaching.lessons import Lesson, lessons
-from panels.job import Job
-from panels.state import Outcome, Toggles, View
+from framework.workbench.answers import Answers
+from framework.workbench.job import Job
+from framework.workbench.state import Outcome, Toggles, View
 
 SMALL_OPS, SMALL_BYTES = 1000, 64 << 20  # up to here, a program's numbers are run unasked
 UNDO_DEPTH = 100
@@ -60,8 +62,16 @@ class Workbench:
         self.refresh()
 
     @property
-    def report(self) -> Report:
+    def diagnosis(self) -> Diagnosis:
         return self.now.measured or self.now.structure
+
+    @property
+    def report(self) -> Report:
+        return self.diagnosis.report
+
+    @property
+    def answers(self) -> Answers:
+        return Answers(self.diagnosis.analysis)
 
     @property
     def is_small(self) -> bool:
@@ -79,7 +89,10 @@ class Workbench:
     def code(self) -> str | None:
         """The text of a hand-written program."""
         sources = self.program.sources
-        return next(iter(sources.values())) if self.program.dialect == "stopgrad" and len(sources) == 1 else None
+        return next(iter(sources.values())) if self.program.dialect.hand_written and len(sources) == 1 else None
+
+    def has_op(self, name: str) -> bool:
+        return any(names_op(name, node.op, node.info) for node in self.graph.nodes)
 
     def toggle(self, name: str) -> None:
         if self.program.var(name).stop_gradient:
@@ -119,8 +132,8 @@ class Workbench:
     def flags(self) -> dict[str, bool]:
         return {var.name: var.stop_gradient for var in sorted(self.toggles.flipped, key=lambda var: var.name)}
 
-    def analysis_with(self, toggles: Toggles) -> Analysis:
-        return Analysis(self.graph, self.now.structure.analysis.loss, self.as_opened ^ toggles.flipped, self.thresholds)
+    def reach_with(self, toggles: Toggles) -> Reach:
+        return Reach(self.graph, self.now.structure.analysis.reach.targets, self.as_opened ^ toggles.flipped)
 
     def choose_loss(self, name: str) -> None:
         choose_loss(self.graph, name)
@@ -170,12 +183,12 @@ class Workbench:
             return
         outcome, graph, loss, thresholds, device = self.now, self.graph, self.loss, self.thresholds, self.device
 
-        def measure(progress: Progress) -> Report:
+        def measure(progress: Progress) -> Diagnosis:
             return isolated.diagnose_graph(graph, loss, thresholds=thresholds, device=device, progress=progress)
 
-        def deliver(report: Report) -> None:
-            outcome.measured, self.view.finding = report, None
-            if report.numbers is not None and not _torch_is_loaded.is_set():
+        def deliver(diagnosis: Diagnosis) -> None:
+            outcome.measured, self.view.finding = diagnosis, None
+            if diagnosis.report.numbers is not None and not _torch_is_loaded.is_set():
                 _torch_is_loaded.set()
                 threading.Thread(target=_warm_up, args=(self.is_small,), name="stopgrad warm-up").start()
 
@@ -224,12 +237,11 @@ class Workbench:
         if self.before is None:
             return []
         if self.before.measured and self.now.measured:
-            return changes(self.before.measured, self.now.measured)
-        return changes(self.before.structure, self.now.structure)
+            return changes(self.before.measured.report, self.now.measured.report)
+        return changes(self.before.structure.report, self.now.structure.report)
 
     def _take(self, program: Program) -> None:
-        with many_objects():
-            self.graph = Graph(program)
+        self.graph = Graph(program)
         self.program, self.as_opened = program, frozenset(stopped_variables(program))
         self.toggles = Toggles()
         self.action = ""
@@ -244,8 +256,7 @@ class Workbench:
 
     def _survey(self) -> None:
         """What keeps the program from running. No flag changes that."""
-        analysis = Analysis(self.graph, choose_loss(self.graph, self.loss), self.as_opened, self.thresholds)
-        self.without_value, kernelless = obstacles(analysis, {})
+        self.without_value, kernelless = obstacles(Analysis.of(self.graph, self.loss).reach, {})
         self.without_kernel = Counter(op.type for op in kernelless)
 
     def _why_no_run(self) -> str:

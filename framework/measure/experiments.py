@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from framework.diagnostics.analysis import Analysis
-from framework.diagnostics.step import TrainingStep
+from framework.backward.reach import Reach
 from framework.ir import GradOpMakerNotRegistered, InvalidArgumentError
+from framework.measure.training_step import TrainingStep
 from framework.ops.lazy import torch
 from framework.runtime.places import Place
 from framework.runtime.random_values import generator_for
@@ -42,7 +42,7 @@ class GradientCheck:
 
 
 def check_gradient(
-    analysis: Analysis,
+    reach: Reach,
     parameter: str,
     feed: Mapping[str, Any] | None = None,
     device: Place = "cpu",
@@ -50,10 +50,10 @@ def check_gradient(
     progress: Progress | None = None,
 ) -> GradientCheck:
     """Compare a parameter's gradient with how the loss moves when a few of its elements do."""
-    value = analysis.graph.value(parameter)
+    value = reach.graph.value(parameter)
     if not value.var.is_parameter:
         raise InvalidArgumentError(f"'{parameter}' is not a parameter.")
-    step, loss = _trainable_step(analysis, feed, device)
+    step, loss = _trainable_step(reach, feed, device)
     results = step(precise=True)
     if parameter not in step.run.inputs:
         raise InvalidArgumentError(f"The loss does not depend on '{parameter}'.")
@@ -80,7 +80,7 @@ def check_gradient(
 
 
 def train(
-    analysis: Analysis,
+    reach: Reach,
     steps: int,
     learning_rate: float,
     feed: Mapping[str, Any] | None = None,
@@ -88,7 +88,7 @@ def train(
     progress: Progress | None = None,
 ) -> list[float]:
     """The loss at each of some steps of gradient descent on one batch. The program keeps its weights."""
-    step, loss = _trainable_step(analysis, feed, device)
+    step, loss = _trainable_step(reach, feed, device)
     weights: dict[str, Any] = {}
     losses = []
     for done in range(steps):
@@ -101,10 +101,11 @@ def train(
     return losses
 
 
-def _trainable_step(analysis: Analysis, feed: Mapping[str, Any] | None, device: Place) -> tuple[TrainingStep, str]:
-    if analysis.reach.missing:
-        raise GradOpMakerNotRegistered.of(analysis.reach.missing[0].op)
-    step = TrainingStep(analysis, feed, device)
+def _trainable_step(reach: Reach, feed: Mapping[str, Any] | None, device: Place) -> tuple[TrainingStep, str]:
+    if reach.missing:
+        raise GradOpMakerNotRegistered.of(reach.missing[0].op)
+    step = TrainingStep(reach, feed, device)
     if step.loss is None:
         raise InvalidArgumentError("The program has no output to take as the loss.")
+    step.settle_scale()
     return step, step.loss

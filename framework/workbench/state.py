@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from framework.diagnostics.experiments import GradientCheck
-from framework.diagnostics.report import Report
+from framework.diagnostics.judge import Diagnosis
 from framework.ir import Variable
+from framework.measure.experiments import GradientCheck
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Toggles:
 class Outcome:
     """What is known under one set of flags and settings. A change of either starts a new one."""
 
-    structure: Report
-    measured: Report | None = None
+    structure: Diagnosis
+    measured: Diagnosis | None = None
     check: GradientCheck | None = None
     curves: dict[str, list[float] | str] = field(default_factory=dict)  # the losses, or why there are none
     curve_settings: tuple[int, float] | None = None

@@ -1,10 +1,11 @@
-"""Phrases that the rules share, in the words of the framework that the program came from."""
+"""Phrases about ops and variables, in the words of the framework that the program came from."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from framework.ir import Operator, Variable
+from framework.ir.operator import Operator
+from framework.ir.variable import Variable
 
 
 def listing(names: Sequence[str], most: int = 4) -> str:
@@ -20,29 +21,24 @@ def subject(names: Sequence[str], one: str, several: str) -> str:
     return f"{listing(names)} {one if len(names) == 1 else several}"
 
 
-def ops(count: int) -> str:
-    return f"{count} op{'s' * (count != 1)}"
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def short_type(op: Operator) -> str:
-    return op.type.removeprefix("pd_op.")
-
-
-def is_torch(var: Variable) -> bool:
-    return var.block.program.dialect == "torch"
+def short_type(op: Operator | str) -> str:
+    return (op if isinstance(op, str) else op.type).removeprefix("pd_op.")
 
 
 def flag_phrase(var: Variable) -> str:
     """Why a stopped variable passes no gradient."""
     if var.stopped_by:
         return f"{var.name} is cut from the graph by {var.stopped_by.how}"
-    if not is_torch(var):
-        return f"{var.name} has stop_gradient=True"
-    return f"{var.name} has requires_grad=False" if var.is_parameter else f"{var.name} is detached"
+    wording = var.block.program.dialect.wording
+    return f"{var.name} {wording.frozen if var.is_parameter else wording.stopped}"
 
 
 def straight_through(var: Variable) -> str:
-    stopped = "(f(x) - x).detach()" if is_torch(var) else "stop_gradient(f(x) - x)"
+    stopped = var.block.program.dialect.wording.stopped_expression.format("f(x) - x")
     return f"a straight-through estimator, x + {stopped}"
 
 

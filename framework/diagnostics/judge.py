@@ -1,0 +1,69 @@
+"""Run every rule on a program and its measurements, whoever made those."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from framework.backward.graph import Graph
+from framework.backward.order import grad_op_types
+from framework.backward.values import Value
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.diagnostic import Diagnostic, Thresholds
+from framework.diagnostics.loss import choose_loss
+from framework.diagnostics.report import ParameterState, Report, Subject
+from framework.diagnostics.rule import rules
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """A report beside the analysis that it is about, for pictures and further questions."""
+
+    report: Report
+    analysis: Analysis
+
+    @classmethod
+    def of(cls, report: Report, subject: Subject, graph: Graph | None = None) -> Diagnosis:
+        """For a report that has lost its analysis. No rule runs again."""
+        graph = graph or Graph(subject.program)
+        analysis = Analysis(graph, choose_loss(graph, report.loss), subject.stopped, Thresholds())
+        analysis.numbers = report.numbers
+        return cls(report, analysis)
+
+
+def judge(analysis: Analysis, why_no_numbers: str = "nothing was measured") -> Report:
+    program, numbers, builds = analysis.program, analysis.numbers, not analysis.reach.missing
+    if numbers is None and not analysis.failures:
+        analysis.skip("invalid-argument", why_no_numbers)
+    why_no_gradients = why_no_numbers if numbers is None else "" if builds else "the backward pass cannot be built"
+    found: list[Diagnostic] = []
+    for rule, check in rules().values():
+        if rule.needs_loss and analysis.loss is None:
+            analysis.skip(rule.code, "the program has no output to take as the loss")
+        elif rule.needs_numbers and why_no_gradients:
+            analysis.skip(rule.code, why_no_gradients)
+        else:
+            found += check(analysis)
+    return Report(
+        loss=analysis.loss.name if analysis.loss else None,
+        ops=sum(len(block.ops) for block in program.blocks),
+        diagnostics=found,
+        parameters={value.name: _state(analysis, value) for value in analysis.graph.parameters},
+        skipped=[*analysis.skipped, *(program.capture.skipped if program.capture else ())],
+        notes=[*program.notes, *(analysis.loss.notes if analysis.loss else ()), *(numbers.notes if numbers else ())],
+        backward_ops=grad_op_types(analysis.reach) if builds else [],
+        backward_builds=builds,
+        numbers=numbers,
+        subject=Subject(program, analysis.stopped),
+    )
+
+
+def _state(analysis: Analysis, value: Value) -> ParameterState:
+    reach = analysis.reach
+    if value in reach.reached:
+        stats = analysis.gradient_of.get(value)
+        return ParameterState(True, "learns" if value in analysis.nonzero else "zero", stats.norm if stats else None)
+    if value.var in analysis.stopped:
+        return ParameterState(False, "frozen")
+    if value in reach.intended:
+        return ParameterState(False, "error")
+    return ParameterState(False, "blocked" if value in analysis.ancestors else "unused")

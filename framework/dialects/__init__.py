@@ -1,0 +1,7 @@
+"""The dialects, one module a framework. Each is data: its op facts, its raising rule and its wording."""
+
+from framework.dialects.own import OWN
+from framework.dialects.paddle import PADDLE1, PADDLE2, PADDLE3
+from framework.dialects.torch import TORCH
+
+__all__ = ["OWN", "PADDLE1", "PADDLE2", "PADDLE3", "TORCH"]

@@ -1,0 +1,75 @@
+"""Measure a step by running it on our executor, and keep it at hand for the rules that ask to run it again."""
+
+from __future__ import annotations
+
+import math
+
+from framework.ir import words
+from framework.measure.measurements import Measurements
+from framework.measure.nan_trace import trace_non_finite
+from framework.measure.summarizer import Summarizer
+from framework.measure.training_step import TrainingStep
+from framework.runtime.instructions import Instruction
+from framework.runtime.runner import Progress, Values
+
+MOST_UPDATES = 3
+UPDATE_SIZE = 0.01
+_TINY = 1e-30
+
+
+class Replay:
+    """`tensors` are the step's results: the loss and the parameters' gradients."""
+
+    def __init__(self, step: TrainingStep, progress: Progress | None = None) -> None:
+        self.step, self._progress = step, progress
+        asked_scale = step.scale
+        step.settle_scale(self._heartbeat)
+        summarizer = Summarizer(len(step.run.instructions), progress)
+        self.tensors = step(observer=summarizer)
+        for name, value in step.run.inputs.items():
+            summarizer.record(name, value)
+        stats = summarizer.stats()
+        stats |= {name: stats[name].times(1 / step.scale) for name in step.scaled if name in stats}
+        gradients = {value: stats[name] for value, name in step.gradients.items() if name in stats}
+        loss = stats[step.loss].sample[0] if step.loss in stats else None
+        ruined = [value for value in step.parameters if value in gradients and not gradients[value].finite]
+        notes = self._notes(asked_scale, bool(ruined))
+        traced = trace_non_finite(step, ruined) if ruined or not math.isfinite(loss or 0) else []
+        self.measurements = Measurements(stats, {v.key: each for v, each in gradients.items()}, loss, traced, notes)
+
+    def still_zero(self, parameters: list[str]) -> list[str]:
+        """Update a copy of the weights, and again while that revives some: zero-initialised layers wake in turn."""
+        step, results, dead = self.step, self.tensors, parameters
+        gradient_of = {value.name: step.gradients[value] for value in step.parameters}
+        for _ in range(MOST_UPDATES if dead else 0):
+            weights = {}
+            for name, variable in gradient_of.items():
+                gradient = results[variable]
+                size = gradient.abs().max().clamp(min=_TINY) if gradient.numel() else 1
+                weights[name] = step.run.inputs[name] - UPDATE_SIZE * (gradient / size).nan_to_num()
+            results = step(weights, observer=self._heartbeat)
+            before, dead = dead, [name for name in dead if not results[gradient_of[name]].any()]
+            if not dead or dead == before:
+                break
+        return dead
+
+    def _heartbeat(self, instruction: Instruction, read: Values, values: Values) -> None:
+        """An observer for the other runs, which keeps them open to cancelling."""
+        if self._progress:
+            self._progress(len(self.step.run.instructions), len(self.step.run.instructions))
+
+    def _notes(self, asked_scale: float, ruined: bool) -> list[str]:
+        step, program = self.step, self.step.program
+        made_up = [
+            name
+            for name in step.run.inputs
+            if name not in step.feed and program.global_block().var(name) is not step.seed
+            if name in program.random_values or name not in program.values
+        ]
+        notes = [f"The numbers come from seeded random values for {words.listing(made_up)}."] if made_up else []
+        if step.scale != asked_scale and not ruined:
+            notes.append(
+                f"At the GradScaler's scale of {asked_scale:g} these gradients overflow, so it would skip the step "
+                f"and lower the scale. They were measured at {step.scale:g}."
+            )
+        return notes
