@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from framework.formats.decoding import decode
 from framework.formats.errors import FileError, reading
 from framework.ir import limits
 
 _HEAD = 1024
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"), (codecs.BOM_UTF8, "utf-8-sig"),
-)  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -59,33 +55,8 @@ class File:
             return self.read(self.size)
 
     @cached_property
-    def encoding(self) -> str | None:
-        """How the file's text is encoded; None if it is not text."""
-        head = self.head
-        encoding = next((name for bom, name in _BOMS if head.startswith(bom)), "utf-8")
-        if encoding == "utf-8" and len(head) >= 8:  # UTF-16 without a mark: every other byte of ASCII is zero
-            even, odd = (head[start::2].count(0) * 4 // len(head) for start in (0, 1))
-            encoding = "utf-16-le" if odd and not even else "utf-16-be" if even and not odd else encoding
-        sample = head.decode(encoding, errors="replace")
-        odd_characters = sum(char < " " and char not in "\t\n\r\f\b\x1b" for char in sample)
-        return None if odd_characters * 50 > len(sample) else encoding
-
-    @cached_property
-    def text(self) -> str:
-        encoding = self.encoding or "utf-8"
-        try:
-            text = self.content.decode(encoding)
-        except UnicodeDecodeError:
-            text = _decode_legacy(self.content, encoding)
-        return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def _decode_legacy(content: bytes, encoding: str) -> str:
-    """Windows in China, where most Paddle users are, saves text as GBK."""
-    try:
-        return content.decode("gb18030" if encoding == "utf-8" else encoding)
-    except UnicodeDecodeError:
-        return content.decode(encoding, errors="replace")
+    def text(self) -> str | None:
+        return decode(self.content)
 
 
 def is_clutter(name: str) -> bool:

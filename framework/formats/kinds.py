@@ -9,6 +9,7 @@ import zipfile
 from enum import Enum
 
 from framework.formats import archives, saved
+from framework.formats.decoding import ENCODINGS_IN_WORDS
 from framework.formats.files import File
 from framework.formats.printed import START as PRINTED_START
 
@@ -47,6 +48,10 @@ class Kind(Enum):
     WEB_PAGE = "This is a web page, not a model. Download the raw file and open that."
     OTHER_ARCHIVE = "This is a RAR or 7z archive. Unpack it and open the folder, or pack it as .zip or .tar.gz."
     OTHER_JSON = f"This JSON is cut off or is not a Paddle 3 program. Open {_PROGRAM}."
+    UNDECODABLE = (
+        f"This is not a file that stopgrad reads: it is not text in {ENCODINGS_IN_WORDS}, nor {_PROGRAM}. "
+        "If it is text, save it as UTF-8."
+    )
     UNKNOWN = f"This is not a file that stopgrad reads. Open {_PROGRAM}, a printed program or a .stopgrad file."
 
 
@@ -79,7 +84,7 @@ def kind_by_name(file: File) -> Kind:
 
 
 def binary_kind(file: File) -> Kind | None:
-    """The kind that a file's first bytes show; None for text."""
+    """The kind that a file's first bytes show; None for text, and for what only its name may explain."""
     head = file.head
     if not head:
         return Kind.EMPTY
@@ -88,15 +93,13 @@ def binary_kind(file: File) -> Kind | None:
     for magic, kind in _MAGIC:
         if re.match(magic, head, re.DOTALL):
             return kind
-    if archives.is_tar_or_compressed(head):
-        return Kind.ARCHIVE
-    if file.encoding:
-        return None
-    return Kind.PROGRAMDESC if head.startswith(b"\n") else kind_by_name(file)
+    return Kind.ARCHIVE if archives.is_tar_or_compressed(head) else None
 
 
 def text_kind(file: File) -> Kind:
     text = file.text
+    if text is None:
+        return _unrecognised(file)
     start = text.lstrip()[:100].lower()
     if not start:
         return Kind.EMPTY
@@ -114,7 +117,14 @@ def text_kind(file: File) -> Kind:
         return Kind.TEXT
     if _SCRIPT.search(text):
         return Kind.SCRIPT
-    return Kind.OTHER_JSON if start.startswith(('{"', "{\n", "{}", "[{")) else kind_by_name(file)
+    return Kind.OTHER_JSON if start.startswith(('{"', "{\n", "{}", "[{")) else _unrecognised(file)
+
+
+def _unrecognised(file: File) -> Kind:
+    if file.head.startswith(b"\n") and b"\x08" in file.head[:8]:  # the start of a program, damaged or cut off
+        return Kind.PROGRAMDESC
+    named = kind_by_name(file)
+    return Kind.UNDECODABLE if named is Kind.UNKNOWN and file.text is None else named
 
 
 def kind_of(file: File) -> Kind:

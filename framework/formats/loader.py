@@ -116,7 +116,7 @@ def _programs(files: list[File]) -> list[tuple[File, Kind]]:
     found, texts = [], []
     for file in files:
         kind = binary_kind(file)
-        if kind is None and b'"base_code"' in file.head:
+        if kind is None and (b'"base_code"' in file.head or kind_by_name(file) in _PROGRAM_FILES):
             kind = text_kind(file)
         if kind is Kind.PROGRAMDESC and b"\x08\x00\x10" not in file.head[:9]:
             kind = kind_by_name(file)  # among other files, a leading newline is too little to go by
@@ -169,15 +169,15 @@ def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
         from framework.formats.text import read_text
 
         with reading(file.name, kind.value):
-            return read_text(file.text, name), None
+            return read_text(file.text or "", name), None
     with reading(file.name, kind.value):
         if kind is Kind.SAVED:
             return saved.read_saved(file.content), None
         if kind is Kind.PIR:
-            return read_pir(file.text, name)
+            return read_pir(file.text or "", name)
         if kind is Kind.PROGRAMDESC:
             return read_programdesc(file.content, name)
-        content, notes = printed.to_binary(file.text)
+        content, notes = printed.to_binary(file.text or "")
         program, stored = read_programdesc(content, f"{file.path.stem}.pdmodel")
         program.notes += notes
         return program, stored

@@ -91,7 +91,7 @@ def _parse(text: str) -> Any:
     from google.protobuf import text_format
 
     try:
-        desc = text_format.Merge(text, schema.messages(printed=True).Program(), allow_unknown_field=True)
+        desc = text_format.Merge(text, schema.messages().PrintedProgram(), allow_unknown_field=True)
     except text_format.ParseError as error:
         problem = re.sub(r"^\d+:\d+ : ", "", str(error)).rstrip(".")
         raise FormatError(f"This printed program is damaged ({problem}). Paste it again, unchanged.") from None

@@ -73,7 +73,7 @@ class _BlockReader:
     def read_vars(self, block: Block, desc: Any) -> None:
         stored = self.stored
         for var in desc.vars:
-            name = _name(var.name)
+            name = var.name
             kind, dtype, shape = self.var_type(var.type)
             stop = var.stop_gradient
             parameter = var.is_parameter or (stop and var.is_frozen_parameter)
@@ -84,10 +84,10 @@ class _BlockReader:
                 self.feeds.add(name)
 
     def read_op(self, block: Block, desc: Any, index: int) -> Operator:
-        inputs = {_name(slot.parameter): slot.arguments[:] for slot in desc.inputs}
-        outputs = {_name(slot.parameter): slot.arguments[:] for slot in desc.outputs}
+        inputs = {slot.parameter: slot.arguments[:] for slot in desc.inputs}
+        outputs = {slot.parameter: slot.arguments[:] for slot in desc.outputs}
         attrs: dict[str, Any] = {}
-        op = Operator(block, _name(desc.type), inputs, outputs, attrs, _index=index)
+        op = Operator(block, desc.type, inputs, outputs, attrs, _index=index)
         for use, name, value in map(self.attribute, desc.attrs[:]):
             if use == "value":
                 attrs[name] = value
@@ -107,18 +107,18 @@ class _BlockReader:
 def _attribute(raw: bytes) -> tuple[str, str, Any]:
     """What an attribute is for, its name and its value."""
     attr = schema.messages().Attr.FromString(raw)
-    name = _name(attr.name)
+    name = attr.name
     if not 0 <= attr.type < len(_VALUE_FIELDS):
         raise FormatError(f"Attribute {name!r} has the unknown type {attr.type}. Save the program again.")
     field = _VALUE_FIELDS[attr.type]
     value = getattr(attr, field)
-    if field in ("s", "var_name"):
-        value = value.decode(errors="replace")
-    elif field in ("strings", "vars_name"):
-        value = [item.decode(errors="replace") for item in value]
+    if field == "s":  # bytes, which need not be text: some ops keep a whole engine here
+        value = value.decode(errors="backslashreplace")
+    elif field == "strings":
+        value = [item.decode(errors="backslashreplace") for item in value]
     elif field in ("scalar", "scalars"):
         value = _scalar(value) if field == "scalar" else [_scalar(item) for item in value]
-    elif field.endswith("s") or field == "blocks_idx":
+    elif field.endswith("s") or field in ("blocks_idx", "vars_name"):
         value = value[:]
 
     if field in ("block_idx", "blocks_idx"):
@@ -162,12 +162,6 @@ def _var_type(raw: bytes) -> tuple[VariableKind, str | None, tuple[int, ...] | N
     if not tensor.HasField("data_type"):
         return "tensor", None, None
     return "tensor", DTYPES.get(tensor.data_type), tuple(max(size, -1) for size in tensor.dims)
-
-
-def _name(name: str | bytes) -> str:
-    if not isinstance(name, str):  # the protobuf library's answer to a string that is not UTF-8
-        raise FormatError(f"This Paddle program is damaged: the name {name!r} is not text. Copy or save it again.")
-    return name
 
 
 def _dialect(desc: Any, program: Program, stored: Stored) -> Dialect:

@@ -5,10 +5,10 @@ CI compares it with the registry, so that no op starts to waste memory without s
 
 from __future__ import annotations
 
-import codecs
 import re
 from dataclasses import dataclass
 
+from framework.formats.decoding import decode
 from framework.ir import FormatError
 from framework.ops.registry import registry
 
@@ -33,14 +33,10 @@ def spec_text() -> str:
 
 def compare(content: bytes) -> SpecDiff:
     """Order, blank lines, surrounding spaces, line endings and a BOM change nothing."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
+    text = decode(content)
+    if text is None:
         raise FormatError("This is not a spec file, which is text with one op a line. `stopgrad spec write` makes one.")
     listed, current = {line.strip(" \t\xa0\x1a\ufeff") for line in text.splitlines()} - {""}, set(default_grad_ops())
-    if stray := sorted(line for line in listed if re.search(r"[\s(=]", line)):
+    if stray := sorted(line for line in listed if re.search(r"[^!-~]|[(=]", line)):
         raise FormatError(f"This is not a spec file, which has one op a line: it holds {stray[0][:60]!r}.")
     return SpecDiff(sorted(current - listed), sorted(listed - current))

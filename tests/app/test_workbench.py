@@ -3,12 +3,14 @@ import threading
 
 import numpy as np
 import pytest
-from panels import editor, job, opening, saving, training, uploads, values, workbench
+from panels import opening, saving
 
 from framework import NotFoundError
 from framework.formats import load_files
 from framework.ir import FormatError
 from framework.teaching.lessons import lessons
+from framework.workbench import add_values, edit, job, train, use_random
+from framework.workbench import bench as workbench
 from framework.workbench.bench import Workbench
 from framework.workbench.job import Job
 from tests.app.programs import DATA, detached_step
@@ -79,17 +81,17 @@ def test_random_values_are_marked_until_real_ones_replace_them():
     bench = Workbench(load_files({"m": (folder / "inference.pdmodel").read_bytes()}), "m")
     weights = {*bench.report.parameters}
     assert weights < {*bench.without_value}
-    values.use_random(bench)
-    assert settled(bench).report.numbers.finite and weights < bench.program.random_values
+    use_random(bench)
+    assert settled(bench).diagnosis.analysis.finite and weights < bench.program.random_values
     bench.toggle(min(weights))
-    uploads.add_values(bench, {"inference.pdiparams": (folder / "inference.pdiparams").read_bytes()})
+    add_values(bench, {"inference.pdiparams": (folder / "inference.pdiparams").read_bytes()})
     assert weights.isdisjoint(bench.program.random_values) and bench.flags() == {min(weights): True}
 
 
 def test_arrays_of_another_program_are_refused():
     bench = opened("range")
     with pytest.raises(NotFoundError, match="no value for the program's inputs: 'w'"):
-        uploads.add_values(bench, {"other.npz": (DATA / "paddle2_arrays.npz").read_bytes()})
+        add_values(bench, {"other.npz": (DATA / "paddle2_arrays.npz").read_bytes()})
 
 
 def test_the_saved_form_keeps_the_toggles_and_the_chosen_loss():
@@ -104,12 +106,12 @@ def test_the_saved_form_keeps_the_toggles_and_the_chosen_loss():
 def test_an_edit_keeps_the_toggles_and_a_mistake_keeps_the_program():
     bench = opened("range")
     bench.toggle("positions")
-    editor.edit(bench, bench.code.replace("sin", "cos"))
+    edit(bench, bench.code.replace("sin", "cos"))
     assert bench.edited and codes(bench) == [] and "cos_grad" not in bench.report.backward_ops
     program = bench.program
-    editor.edit(bench, bench.code.replace("cos", "import os"))
+    edit(bench, bench.code.replace("cos", "import os"))
     assert bench.mistake.line == 2 and bench.program is program
-    editor.edit(bench, lessons()["range"].code)
+    edit(bench, lessons()["range"].code)
     assert not bench.edited and bench.mistake is None
 
 
@@ -124,7 +126,7 @@ def test_what_if_range_had_no_grad_maker():
 def test_training_compares_with_a_version_that_cannot_train():
     bench = opened("range")
     bench.toggle("positions")
-    training.train(bench, 10, 0.1)
+    train(bench, 10, 0.1)
     curves = settled(bench).now.curves
     assert curves["before the last toggle"] == "Operator range's GradOpMaker has not been registered."
     assert len(curves["now"]) == 10 and curves["now"][-1] < curves["now"][0]
@@ -191,10 +193,10 @@ def test_values_for_the_open_program_are_taken_or_refused_for_their_own_fault():
 def test_an_edit_keeps_given_values_while_they_fit():
     text = "x = data(shape=[2])\nk = data(value=3.0)\nw = parameter(shape=[2])\nloss = mean(k * x * w)"
     bench = Workbench(load_files({"a.sg": text.encode()}), "a.sg")
-    uploads.add_values(bench, {"a.npz": npz(x=np.ones(2, "float32"), w=np.full(2, 2, "float32"))})
-    editor.edit(bench, text.replace("3.0", "5.0"))
+    add_values(bench, {"a.npz": npz(x=np.ones(2, "float32"), w=np.full(2, 2, "float32"))})
+    edit(bench, text.replace("3.0", "5.0"))
     assert settled(bench).report.numbers.loss == 10 and not bench.program.random_values
-    editor.edit(bench, text.replace("[2]", "[3]"))
+    edit(bench, text.replace("[2]", "[3]"))
     assert bench.without_value == ["x"]
 
 
@@ -203,5 +205,5 @@ def test_an_edit_keeps_the_flags_of_a_saved_form():
     bench.toggle("positions")
     again = Workbench(load_files({"saved": saving.saved_form(bench)}), "saved")
     for line in ("\n# one", "\n# two"):
-        editor.edit(again, again.code + line)
+        edit(again, again.code + line)
         assert again.edited and codes(settled(again)) == []

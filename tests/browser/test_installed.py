@@ -25,7 +25,7 @@ def run(*command, cwd):
 @pytest.mark.parametrize("way", ["wheel", "git", "folder"])
 def test_an_installed_stopgrad_serves_the_app_with_its_samples(way, tmp_path, page):
     source, home = tmp_path / "source", tmp_path / "environment"
-    for folder in ("framework", "app", "sample_programs"):
+    for folder in ("framework", "stopgrad", "app", "sample_programs"):
         shutil.copytree(ROOT / folder, source / folder)
     for file in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / file, source)
@@ -59,7 +59,12 @@ def test_an_installed_stopgrad_serves_the_app_with_its_samples(way, tmp_path, pa
     )
     shutil.rmtree(source)
 
-    assert {path.name for path in packages.iterdir() if path.is_dir() and "." not in path.name} == {"framework"}
+    installed = {path.name for path in packages.iterdir() if path.is_dir() and "." not in path.name}
+    assert installed == {"framework", "stopgrad"}
+    paddle_file = ROOT / "sample_programs/paddle2_dequantize"
+    assert "dequantize" in run(
+        python, "-c", f"import stopgrad; print(stopgrad.load({str(paddle_file)!r}))", cwd=tmp_path
+    )
     assert str(packages) in run(python, "-c", "from framework.resources import *; print(app_folder())", cwd=tmp_path)
     with serve_with(
         [home / "bin/stopgrad", "app", "--port={port}"], cwd=tmp_path, env={"PATH": "", "HOME": str(tmp_path)}

@@ -7,6 +7,8 @@ import torch
 
 import framework
 from framework import layers
+from framework.backward.graph import Graph
+from framework.diagnostics.engine import diagnose_graph
 from framework.formats.text import read_text
 
 DEVICES = [
@@ -17,6 +19,11 @@ DEVICES = [
 
 def text(source):
     return read_text(textwrap.dedent(source).strip(), "model.sg")
+
+
+def analysed(program, loss=None, feed=None):
+    """The analysis behind `diagnose`'s report, with its numbers."""
+    return diagnose_graph(Graph(program), loss, feed).analysis
 
 
 def run(program, *fetches, **feed):

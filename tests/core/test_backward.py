@@ -115,7 +115,7 @@ def test_a_chain_of_100_000_ops_needs_no_recursion():
         block.append_op("tanh", {"X": last}, {"Out": out})
         last = out
     block.var("v10").stop_gradient = True
-    (finding,) = diagnose_graph(Graph(program), why_no_run="structure is enough here").findings
+    (finding,) = diagnose_graph(Graph(program), why_no_run="structure is enough here").report.findings
     assert finding.fix.unstop == ["v10"]
     block.var("v10").stop_gradient = False
     assert len(framework.append_backward(last)) == 1 and len(block.ops) == 200_001

@@ -6,7 +6,7 @@ import torch
 
 import framework
 from framework.measure.experiments import check_gradient
-from tests.core.building import parameter_gradients, run
+from tests.core.building import analysed, parameter_gradients, run
 
 PROGRAMS = Path(__file__).parents[1] / "data/programs"
 START = np.array([0.3, -0.2, 0.9])
@@ -79,7 +79,7 @@ def test_second_order_through_a_loop():
 
 
 def test_the_backward_pass_sees_the_dropout_masks_of_the_forward_pass():
-    assert check_gradient(framework.diagnose(loop(3, "dropout")).analysis, "w").agrees
+    assert check_gradient(analysed(loop(3, "dropout")).reach, "w").agrees
 
 
 def test_a_stop_inside_a_loop_is_blamed_there_and_repaired():

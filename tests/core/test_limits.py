@@ -53,8 +53,8 @@ def test_a_large_run_gives_the_same_report_from_a_child_process(monkeypatch):
     )
     monkeypatch.setattr(isolated, "IN_PROCESS_BYTES", 1 << 20)
     there, here = isolated.diagnose_graph(Graph(program)), framework.diagnose(program)
-    assert there.analysis.live is None and there.numbers.gradients == here.numbers.gradients
-    assert there.to_dict() == here.to_dict() and there.findings[0].code == "dead-gradient"
+    assert there.analysis.rerun is None and there.report.numbers == here.numbers and there.analysis.gradient_of
+    assert there.report.to_dict() == here.to_dict() and there.report.findings[0].code == "dead-gradient"
 
 
 def greedy(progress):
@@ -79,9 +79,12 @@ def test_a_child_that_runs_out_of_memory_leaves_its_parent_running(monkeypatch, 
 
 
 def test_a_child_is_cancelled_once_it_has_reported_progress(child_imports_tests):
-    seen = []
-    with pytest.raises(worker.Cancelled):
-        worker.run_isolated(endless, progress=lambda *state: seen.append(state), cancelled=lambda: (1, 2) in seen)
+    def progress(*state):
+        if state == (1, 2):
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        worker.run_isolated(endless, progress=progress)
 
 
 def test_made_up_values_may_not_take_most_of_the_free_memory(monkeypatch):

@@ -4,11 +4,12 @@ import framework
 from framework.backward.graph import Graph
 from framework.diagnostics.depth import gradient_flow
 from framework.diagnostics.flags import set_flags
+from framework.diagnostics.judge import Diagnosis
 from framework.diagnostics.report import changes
 from framework.diagnostics.rule import rules
 from framework.diagnostics.terms import loss_terms
 from framework.measure.experiments import check_gradient, train
-from tests.core.building import text
+from tests.core.building import analysed, text
 
 HEAD = """x = data(shape=[3, 4], init="normal")
 encoder = parameter(shape=[4, 4])
@@ -159,23 +160,25 @@ def test_terms_norms_and_flow():
         "a = parameter(value=[3.0, 4.0])\nb = parameter(value=2.0)\nfit = total(a * a)\ndecay = b * b\nloss = fit + 0.5 * decay"
     )
     report = framework.diagnose(program)
-    assert [(t.name, t.parameters, t.value) for t in loss_terms(report.analysis)] == [
+    assert [(t.name, t.parameters, t.value) for t in loss_terms(Diagnosis.of(report, report.subject).analysis)] == [
         ("fit", ["a"], 25),
         ("decay", ["b"], 4),
     ]
-    assert {name: norm for name, _, norm in gradient_flow(report.analysis)} == pytest.approx({"a": 10, "b": 2})
+    assert {
+        name: norm for name, _, norm in gradient_flow(Diagnosis.of(report, report.subject).analysis)
+    } == pytest.approx({"a": 10, "b": 2})
     assert report.numbers.gradients["decay"].sample == (0.5,)
 
 
 def test_finite_differences_agree_unless_a_path_is_stopped():
-    healthy, half = (framework.diagnose(model(f"out = tanh(h) + {h}")).analysis for h in ("h", "stop_gradient(h)"))
+    healthy, half = (analysed(model(f"out = tanh(h) + {h}")).reach for h in ("h", "stop_gradient(h)"))
     assert check_gradient(healthy, "encoder").error < 1e-7
     assert not check_gradient(half, "encoder").agrees
 
 
 def test_training_lowers_the_loss_and_leaves_the_program_alone():
     program, seen = model("out = tanh(h)"), []
-    losses = train(framework.diagnose(program).analysis, 20, 0.2, progress=lambda *state: seen.append(state))
+    losses = train(analysed(program).reach, 20, 0.2, progress=lambda *state: seen.append(state))
     assert losses[-1] < 0.1 * losses[0] and seen[-1] == (20, 20) and "encoder" not in program.values
     assert Graph(program).nodes[-1].op.type == "mean"
 
@@ -187,7 +190,7 @@ def test_a_nan_in_a_feed_is_not_held_against_the_op_that_reads_it():
 
 
 def test_finite_differences_do_not_vouch_for_a_gradient_that_rounding_drowns():
-    check = check_gradient(framework.diagnose(text(rules()["vanishing-gradient"][0].example_code)).analysis, "first")
+    check = check_gradient(analysed(text(rules()["vanishing-gradient"][0].example_code)).reach, "first")
     assert not check.agrees and "too small" in str(check)
 
 

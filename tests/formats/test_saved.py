@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from framework.formats import load, load_files, save, to_bytes
-from framework.ir import FormatError, Operator, Origin, Program, Source, Stop, Variable
+from framework.ir import Dialect, FormatError, Operator, Origin, Program, Source, Stop, Variable
+from framework.ir.capture import Capture
 from tests.formats.samples import DATA, refusal, zipped
 
 ATTRS = {"nan": math.nan, "low": -math.inf, "z": 1j, "nested": {"tensor": [1, None], 2: True}, "text": "\udc80 模"}
@@ -29,6 +30,7 @@ def full_program():
     program.random_values, program.optimized, program.without_grad_maker = {"w"}, set(), {"range"}
     program.loss, program.fetches, program.notes, program.sources = "y", ["y"], ["A note."], {"net.py": "\ny = x * w"}
     program.origin = Origin("programdesc", "m.pdmodel", b"\n\x00")
+    program.capture = Capture()
     return program
 
 
@@ -38,6 +40,8 @@ def described(item):
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
         forward = fields.get("forward")
         return repr({**fields, "block": item.block.idx, "_index": 0, "forward": forward and forward.place})
+    if isinstance(item, Dialect):
+        return item.name
     if isinstance(item, dict):
         return {key: described(value) for key, value in item.items() if key != "program"}
     if isinstance(item, list):

@@ -5,6 +5,8 @@ from importlib.resources import files
 
 import pytest
 
+from framework.dialects import OWN, PADDLE2
+from framework.ir import Dialect, InvalidArgumentError
 from framework.ops import catalog
 
 DIALECTS = ("paddle1", "paddle2", "paddle3")
@@ -74,7 +76,7 @@ def test_slots_are_unknown_without_a_maker():
     ],
 )
 def test_inputs_read_only_for_their_shape(op_type, slots):
-    assert catalog.find(op_type, "stopgrad").shape_inputs == slots
+    assert catalog.find(op_type, OWN).shape_inputs == slots
 
 
 def test_attribute_defaults_include_the_extra_ones():
@@ -118,21 +120,21 @@ def test_pir_ops_know_their_paddle2_names(op_type, legacy_type, names):
     ],
 )
 def test_find_takes_the_nearest_catalog(op_type, dialect, answered_by):
-    assert catalog.find(op_type, dialect).dialect == answered_by
+    assert catalog.find(op_type, Dialect.named(dialect)).catalog == answered_by
 
 
 def test_an_op_of_gpu_builds_is_answered_in_paddle2_names():
-    entry = catalog.find("sync_batch_norm", "paddle2")
+    entry = catalog.find("sync_batch_norm", PADDLE2)
     assert (entry.type, entry.grad_inputs, entry.grad_outputs) == ("sync_batch_norm", {"X", "Scale", "Bias"}, {"Y"})
 
 
 def test_a_custom_op_is_in_no_catalog():
-    assert catalog.find("custom_relu", "paddle2") is None
+    assert catalog.find("custom_relu", PADDLE2) is None
 
 
 def test_an_unknown_dialect_is_named():
-    with pytest.raises(ValueError, match="paddle4"):
-        catalog.find("relu", "paddle4")
+    with pytest.raises(InvalidArgumentError, match="paddle4"):
+        Dialect.named("paddle4")
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -158,7 +160,7 @@ def test_files_hold_one_op_a_line_in_order(dialect):
 
 def test_looking_up_an_op_imports_neither_torch_nor_paddle():
     script = (
-        "import sys; from framework.ops import catalog; catalog.find('custom', 'paddle2');"
+        "import sys; from framework.ops import catalog; from framework.dialects import PADDLE2; catalog.find('custom', PADDLE2);"
         "print({'torch', 'paddle'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -74,4 +74,6 @@ def test_a_device_computes_what_the_kernel_does_on_the_cpu(definition, example, 
     assert layout(map(torch.from_numpy, found)) == layout(expected)
     if "generator" not in definition.keywords:
         for value, tensor in zip(found, expected, strict=True):
-            np.testing.assert_allclose(value, tensor.numpy(), rtol=1e-5, atol=1e-7)
+            # A singular vector's sign is arbitrary, and a GPU's solver may choose the other one.
+            signless = np.abs if definition.type == "svd" and device != "cpu" else np.asarray
+            np.testing.assert_allclose(signless(value), signless(tensor.numpy()), rtol=1e-5, atol=1e-7)

@@ -14,6 +14,7 @@ import torch
 import framework
 from framework.formats import load_files
 from framework.measure.experiments import check_gradient
+from tests.core.building import analysed
 
 FILES = {}
 for path in (Path(__file__).parents[1] / "data/ops").glob("*_answers.tar.xz"):
@@ -75,8 +76,13 @@ def test_values_and_gradients_are_paddles(name):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_they_are_paddles_on_cuda_too(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    wrong = {}
     for name in CASES:
-        check(name, "cuda")
+        try:
+            check(name, "cuda")
+        except (AssertionError, framework.EnforceNotMet) as error:
+            wrong[name] = str(error)
+    assert not wrong, "\n".join(f"{name}: {error}" for name, error in wrong.items())
 
 
 @pytest.mark.parametrize("name", PADDLE_IS_WRONG)
@@ -84,5 +90,6 @@ def test_where_paddle_is_wrong_we_agree_with_finite_differences(name):
     with pytest.raises(AssertionError):
         check(name)
     program, loss, feed, _ = load(name)
-    report = framework.diagnose(program, loss, feed)
-    assert report.parameters and all(check_gradient(report.analysis, each, feed).agrees for each in report.parameters)
+    reach = analysed(program, loss, feed).reach
+    parameters = reach.graph.parameters
+    assert parameters and all(check_gradient(reach, each.name, feed).agrees for each in parameters)

@@ -15,7 +15,7 @@ from framework.formats.spec import compare
 from framework.ir import limits
 from framework.ops import registry
 from tests.browser.serving import serve_with
-from tests.core.building import text
+from tests.core.building import analysed, text
 from tools.reference import PAGES
 
 ROOT = Path(__file__).parents[2]
@@ -103,7 +103,7 @@ def test_the_new_op_and_rule_of_the_guide_work(monkeypatch):
     op["snake"](x, alpha=2.0).backward()
     assert op["snake_grad"](x, 1.0, alpha=2.0).item() == pytest.approx(x.grad.item())
     monkeypatch.undo()
-    (finding,) = rule["check"](framework.diagnose(text(rule["RULE"].example_code)).analysis)
+    (finding,) = rule["check"](analysed(text(rule["RULE"].example_code)))
     assert finding.parameters == ["w"]
 
 

@@ -6,15 +6,16 @@ from framework import diagnose, load
 from framework.formats.text import read_text
 from framework.measure.measurements import Stats
 from framework.runtime.random_values import fill_random
-from framework.teaching.derivations import Derivation, backward_step, step_count, tensor_text
+from framework.teaching.derivations import Derivation, backward_step, tensor_text
 from framework.teaching.lessons import lessons
+from tests.core.building import analysed
 
 DATA = Path(__file__).parents[1] / "data" / "formats"
 
 
 def derivations(program):
-    report = diagnose(read_text(program, "test.sg") if isinstance(program, str) else program)
-    steps = [backward_step(report, index) for index in range(step_count(report))]
+    analysis = analysed(read_text(program, "test.sg") if isinstance(program, str) else program)
+    steps = [backward_step(analysis, index) for index in range(len(diagnose(analysis.program).backward_ops))]
     return {each.gradient: each for step in steps for each in step.derivations}
 
 
@@ -83,11 +84,11 @@ def test_there_are_no_steps_past_a_missing_grad_maker():
 def test_a_paddle_file_ends_at_the_gradients_of_its_report(name):
     program = load(DATA / name)
     fill_random(program)
-    found, report = derivations(program), diagnose(program)
+    found, report, analysis = derivations(program), diagnose(program), analysed(program)
     norms = {name: state.norm for name, state in report.parameters.items() if state.gradient}
     assert norms and None not in norms.values()
     for parameter, norm in norms.items():
-        gradient = report.analysis.plan.gradients[report.analysis.graph.value(parameter)]
+        gradient = analysis.plan.gradients[analysis.graph.value(parameter)]
         assert found[gradient].result.norm == pytest.approx(norm)
     assert all(each.formula and "{" not in each.formula + each.worked for each in found.values())
 

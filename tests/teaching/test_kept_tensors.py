@@ -1,13 +1,13 @@
-from framework import diagnose
 from framework.formats.text import read_text
 from framework.teaching.kept_tensors import Kept, backward_memory
 from framework.teaching.lessons import lessons
+from tests.core.building import analysed
 
 TENSOR = 256 * 256 * 4
 
 
 def test_own_grad_makers_keep_less_than_the_default():
-    memory = backward_memory(diagnose(lessons()["grad_makers"].program()))
+    memory = backward_memory(analysed(lessons()["grad_makers"].program()))
     assert [(each.op.type, each.own_grad_maker, each.kept.names, each.by_default.names) for each in memory.ops] == [
         ("matmul", True, ["x"], ["x", "a"]),
         ("tanh", True, ["b"], ["a", "b"]),
@@ -21,9 +21,9 @@ def test_own_grad_makers_keep_less_than_the_default():
 def test_an_op_behind_a_stop_keeps_nothing():
     program = lessons()["grad_makers"].program()
     program.var("x").stop_gradient = program.var("w").stop_gradient = True
-    assert backward_memory(diagnose(program)).kept == Kept([], 0)
+    assert backward_memory(analysed(program)).kept == Kept([], 0)
 
 
 def test_a_size_that_is_not_known_is_not_guessed():
     program = read_text("x = data(shape=[-1, 4])\nw = parameter(shape=[4, 2])\nloss = mean(x @ w)", "test.sg")
-    assert backward_memory(diagnose(program)).kept == Kept(["x"], None)
+    assert backward_memory(analysed(program)).kept == Kept(["x"], None)

@@ -5,6 +5,7 @@ from framework.diagnostics.flags import set_flags
 from framework.formats.text import read_text
 from framework.measure.experiments import check_gradient, train
 from framework.teaching.lessons import lessons, read_lesson
+from tests.core.building import analysed
 
 FINDINGS = {
     "chain_rule": [],
@@ -36,7 +37,7 @@ def report(name, **flags):
 
 
 def losses(name, **flags):
-    return train(report(name, **flags).analysis, 40, lessons()[name].learning_rate)
+    return train(analysed(report(name, **flags).program).reach, 40, lessons()[name].learning_rate)
 
 
 def test_every_sample_is_listed_in_order():
@@ -87,7 +88,7 @@ def test_what_the_answers_say_about_gradients():
     assert report("range").findings[0].fix.loses == []
     assert report("harmful_stop").findings[0].fix.loses == ["encoder"]
     assert report("straight_through", unstop=["correction"]).parameters["w"].norm == 0
-    assert not check_gradient(report("dead_term").analysis, "w").agrees
+    assert not check_gradient(analysed(lessons()["dead_term"].program()).reach, "w").agrees
 
 
 def test_what_the_answers_say_about_training():

@@ -8,6 +8,8 @@ import torch
 from torch import nn
 
 import framework
+from framework.ir import Slot
+from framework.ir.capture import CapturedOp, Signature
 from framework.ops.pytorch.allowed import ALLOWED
 from tests.tracing import faulty, healthy
 from tests.tracing.case import built, replayed_gradients
@@ -20,8 +22,8 @@ def one_op(type, args, overload="default", **tensors):
         block.create_var(name, tensor.dtype, tensor.shape)
         program.values[name] = tensor
     block.create_var("out")
-    attrs = {"op": type, "overload": overload, "proto": f"{' '.join(tensors)} -> out", "args": args}
-    block.append_op(type, {name: name for name in tensors}, {"out": "out"}, attrs | {"gradient": "HAS_GRAD_MAKER"})
+    op = block.append_op(type, {name: name for name in tensors}, {"out": "out"}, {"args": args})
+    op.captured = CapturedOp(Signature(type, tuple(map(Slot, tensors)), (Slot("out"),), overload=overload))
     return lambda: framework.Executor().run(program, fetch_list=["out"])[0]
 
 

@@ -33,11 +33,11 @@ def sample(name):
     return structure(framework.load(samples_folder() / name))
 
 
-def toggled(report, name):
-    """The next report of the same graph, as the app makes it."""
-    change = "unstop" if report.program.var(name).stop_gradient else "stop"
-    set_flags(report.program, **{change: [name]})
-    return diagnose_graph(report.analysis.graph, why_no_run="only structure is drawn")
+def toggled(diagnosis, name):
+    """The next diagnosis of the same graph, as the app makes it."""
+    change = "unstop" if diagnosis.analysis.program.var(name).stop_gradient else "stop"
+    set_flags(diagnosis.analysis.program, **{change: [name]})
+    return diagnose_graph(diagnosis.analysis.graph, why_no_run="only structure is drawn")
 
 
 class Chain:

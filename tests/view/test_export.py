@@ -27,7 +27,7 @@ def drawn_by_graphviz(dot):
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: "/".join(file.parts[-3:]))
 def test_svg_and_dot_draw_the_loss(file):
-    report = structure(framework.load(file))
+    report = structure(framework.load(file)).report
     assert report.loss in texts(render(report, "svg"))
     assert any(text.startswith(report.loss) for text in texts(drawn_by_graphviz(render(report, "dot"))))
 
@@ -79,7 +79,7 @@ def test_an_unknown_format_is_refused():
 
 
 def test_programs_and_reports_display_themselves():
-    report = sample("range.sg")
+    report = sample("range.sg").report
     for shown in (report, report.program):
         frame = shown._repr_html_()
         assert frame.startswith("<iframe") and "missing-grad-maker" in frame

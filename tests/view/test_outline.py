@@ -22,7 +22,7 @@ def test_every_op_and_variable_has_a_place(file):
     program = framework.load(file)
     viewer = Viewer(structure(program))
     drawn = set(viewer.outline.all)
-    assert all(viewer.outline.cards.card_of(node.op) in drawn for node in viewer.report.analysis.graph.nodes)
+    assert all(viewer.outline.cards.card_of(node.op) in drawn for node in viewer.diagnosis.analysis.graph.nodes)
     indexed = {name for name, _ in viewer.index()["variables"]}
     assert indexed == {var.name for var in program.list_vars() if var.kind != "other"}
     assert all(viewer.variable(name)["name"] == name for name in indexed)

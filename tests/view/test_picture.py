@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 import pytest
 
 import framework
+from framework.backward.graph import Graph
+from framework.diagnostics.engine import diagnose_graph
 from framework.resources import samples_folder
 from framework.view import viewer as viewer_module
 from framework.view.conversation import Conversation
@@ -30,7 +32,7 @@ def ask(conversation, on_toggle=None, **request):
 @pytest.mark.parametrize("file", FILES, ids=lambda file: "/".join(file.parts[-3:]))
 def test_the_grad_side_has_the_planned_grad_ops(file):
     viewer = Viewer(structure(framework.load(file)))
-    plan = viewer.report.analysis.plan
+    plan = viewer.diagnosis.analysis.plan
     planned = {op.forward for op in (*plan.ops, *(op for block in plan.blocks for op in block.ops)) if op.forward}
     assert {card.op for card in viewer.outline.all if viewer.flows.has_grad_op(card)} == planned
     sums = [op for op in plan.ops if op.type == "sum" and not op.forward]
@@ -47,11 +49,11 @@ def test_a_missing_grad_maker_is_marked_in_words():
 
 
 def test_a_toggle_restyles_without_a_new_layout(monkeypatch):
-    viewer = Viewer(report := sample("accumulation.sg"))
+    viewer = Viewer(diagnosis := sample("accumulation.sg"))
     before = viewer.picture()
     assert "sum of 2" in box(before, "w@GRAD", "grad")[1]
     monkeypatch.setattr(viewer_module, "lay_out", None)
-    assert viewer.show(toggled(report, "penalty"))
+    assert viewer.show(toggled(diagnosis, "penalty"))
     after = viewer.picture()
     assert after["rects"] == before["rects"]
     assert "sum of 2" not in box(after, "w@GRAD", "grad")[1]
@@ -59,9 +61,9 @@ def test_a_toggle_restyles_without_a_new_layout(monkeypatch):
 
 
 def test_a_closed_group_shows_the_worst_inside_it():
-    report = structure(layers(48))
-    assert "maker" in box(Viewer(report).picture(), "layers 25–32")[0]
-    picture = Viewer(toggled(report, "tanh_27")).picture()
+    diagnosis = structure(layers(48))
+    assert "maker" in box(Viewer(diagnosis).picture(), "layers 25–32")[0]
+    picture = Viewer(toggled(diagnosis, "tanh_27")).picture()
     classes, texts = box(picture, "layers 25–32")
     assert {"stopped", "warning"} <= {*classes}
     assert "40 ops · 15 of 16 params reached" in texts
@@ -69,27 +71,27 @@ def test_a_closed_group_shows_the_worst_inside_it():
 
 
 def test_a_big_program_opens_on_its_first_finding_or_the_overview():
-    report = structure(layers(48))
-    assert Conversation(report).viewer.opened == []
-    message = Conversation(toggled(report, "tanh_27")).message()
+    diagnosis = structure(layers(48))
+    assert Conversation(diagnosis).viewer.opened == []
+    message = Conversation(toggled(diagnosis, "tanh_27")).message()
     assert message["picture"]["details"][message["goal"]["id"]]["outputs"][0]["name"] == "tanh_27"
 
 
 def test_a_focus_lights_the_path_and_flies_only_when_asked():
-    conversation = Conversation(report := sample("blocked.sg"))
-    conversation.follow(report, focus=0, focus_nonce=1)
+    conversation = Conversation(diagnosis := sample("blocked.sg"))
+    conversation.follow(diagnosis, focus=0, focus_nonce=1)
     first = conversation.message()
     assert "lit" in box(first["picture"], "hidden")[0]
     source = first["picture"]["details"][first["goal"]["id"]]["source"]
-    assert source["lines"][source["line"] - source["first"]].strip() == report.diagnostics[0].source.code
-    conversation.follow(report, focus=0, focus_nonce=1)
+    assert source["lines"][source["line"] - source["first"]].strip() == diagnosis.report.diagnostics[0].source.code
+    conversation.follow(diagnosis, focus=0, focus_nonce=1)
     assert conversation.message()["goal"] == first["goal"]
-    conversation.follow(report, focus=0, focus_nonce=2)
+    conversation.follow(diagnosis, focus=0, focus_nonce=2)
     assert conversation.message()["goal"] != first["goal"]
 
 
 def test_hidden_gradients_are_not_sent():
-    viewer = Viewer(framework.diagnose(framework.load(samples_folder() / "accumulation.sg")))
+    viewer = Viewer(diagnose_graph(Graph(framework.load(samples_folder() / "accumulation.sg"))))
     assert "= 8" in box(viewer.picture(), "w@GRAD", "grad")[1]
     viewer.hidden_gradients = True
     assert "= ?" in box(viewer.picture(), "w@GRAD", "grad")[1]

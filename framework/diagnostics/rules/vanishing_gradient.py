@@ -51,7 +51,8 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         words.subject(names, "gets", "get") + " almost no gradient",
         crossing.node.op if crossing.node else None,
         detail=f"its norm falls below {threshold:g} here, {words.count(crossing.depth, 'op')} from the loss, and is "
-        f"{starved[worst].norm:.2g} when it reaches '{worst.name}', {words.count(found[worst].depth, 'op')} from the loss",
+        f"{starved[worst].norm:.2g} when it reaches '{worst.name}', "
+        f"{words.count(found[worst].depth, 'op')} from the loss",
         help="No toggle helps. Add residual connections or normalisation, or use an activation that does not saturate.",
         vars=[crossing.value.name],
         parameters=names,
