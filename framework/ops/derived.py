@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.ops.checks import require
 from framework.ops.lazy import Tensor, torch
+from framework.ops.pytorch import private
 
 if TYPE_CHECKING:
     from framework.ops.definition import OpDef
@@ -79,4 +80,4 @@ def _gather(value: Any, gradients: dict[int, Tensor | None]) -> Any:
     if id(value) not in gradients:
         return None
     gradient = gradients[id(value)]
-    return torch.zeros_like(value) if gradient is None or gradient._is_zerotensor() else gradient
+    return torch.zeros_like(value) if gradient is None or private.is_zero_tensor(gradient) else gradient

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from framework.ir import GradState, Source
+from framework.ops.pytorch import private
 from framework.ops.pytorch.strides import overlap, span
 from framework.tracing.tape import Record, Tape, TapeValue
 
@@ -89,7 +90,7 @@ def layout_of(tensor: Tensor) -> Layout:
 
 
 def has_memory(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not tensor.is_nested and torch._C._has_storage(tensor)
+    return tensor.layout is torch.strided and not tensor.is_nested and private.has_storage(tensor)
 
 
 class Aliases:
@@ -204,7 +205,9 @@ class Aliases:
             return self.bind(tensor, value if tensor.grad_fn else self.tape.cut(value, "a new tensor"), owner.counter)
         if tensor.grad_fn is None:
             return self.bind(tensor, self._leaf(tensor))
-        if (base := tensor._base) is not None and base.is_leaf:  # a view of a weight, taken before the step
+        if (
+            base := private.view_base(tensor)
+        ) is not None and base.is_leaf:  # a view of a weight, taken before the step
             self.read(base)
             self.bind_view(tensor, self._part(self.holdings[base].family, layout_of(tensor), tensor), base)
             return self.holdings[tensor]
@@ -230,7 +233,7 @@ class Aliases:
         family, value = holding.family, holding.value
         if tensor.grad_fn is not None and tensor.grad_fn.name().endswith("Error"):
             value = self.tape.without_derivative(value, "torch.once_differentiable")
-        elif tensor.grad_fn is not None or (tensor.requires_grad and torch._C._current_autograd_node() is not None):
+        elif tensor.grad_fn is not None or (tensor.requires_grad and private.running_node() is not None):
             value = value.returned_as or value
         elif family.cut is not None:
             value = self.tape.cut(value, family.cut.how, source=family.cut.source)

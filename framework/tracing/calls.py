@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from framework.ops.pytorch import private
 from framework.tracing.functions import Functions, Recomputes
 from framework.tracing.recorder import Recorder
 from framework.tracing.round_trips import UNSEEN
@@ -18,7 +19,6 @@ from framework.tracing.updates import Updates
 _NUMBER_EXITS = {"item": ".item()", "__float__": "float()", "__int__": "int()"}
 _ARRAY_EXITS = {"numpy": ".numpy()", "__array__": ".numpy()", "tolist": ".tolist()"}
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "rdiv", "pow"})
-_is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
 _CONSTRUCTORS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "new": 1}  # where their data is
 
 
@@ -52,10 +52,10 @@ class Calls(TorchFunctionMode):
         if recorder.off:
             return func(*args, **kwargs)
         # torch.func's wrappers never reach the recorder, which sees the ops on the tensors inside them.
-        if name in self._handlers and args and isinstance(args[0], Tensor) and not _is_wrapper(args[0]):
-            with recorder.pause(), torch._C.DisableTorchFunctionSubclass():
+        if name in self._handlers and args and isinstance(args[0], Tensor) and not private.is_transformed(args[0]):
+            with recorder.pause(), private.without_subclasses():
                 return self._handlers[name](name, lambda: func(*args, **kwargs), *args)
-        if name == "_set_grad_enabled" and torch.is_grad_enabled():
+        if func is private.grad_switch.target and torch.is_grad_enabled():
             recorder.no_grad_at = None if args[0] else self.tape.frames.here()
         recorder.call = name
         try:

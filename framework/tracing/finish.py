@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from framework.ir import GradState
+from framework.ops.pytorch import private
 from framework.tracing.calls import Calls
 from framework.tracing.derivatives import DerivativeTrials
 from framework.tracing.recorder import Recorder
@@ -54,7 +55,9 @@ def finish(calls: Calls, loss: TapeValue) -> Finished:
     records = _in_order([*records, *(each.by for found in overwrites.values() for each in found)])
     for record in records:
         _settle_gradient(record, recorder.trials)
-        if record.module is not None and (record.module._backward_hooks or record.module._backward_pre_hooks):
+        if record.module is not None and (
+            private.backward_hooks(record.module) or private.backward_pre_hooks(record.module)
+        ):
             record.inexact = "its module has a backward hook, which may change the gradient"
     _freeze_late(recorder, records)
     records = _in_order(records)

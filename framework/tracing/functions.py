@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.checkpoint import CheckpointFunction
 
 from framework.ir import GradState
+from framework.ops.pytorch import private
 from framework.ops.pytorch.replay import can_replay
 from framework.tracing.recorder import Recorder
 from framework.tracing.tape import Record, TapeValue, as_list, history
@@ -44,7 +45,7 @@ class Functions:
 
     def apply(self, function: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         recorder = self.recorder
-        if recorder.off or torch._C._are_functorch_transforms_active():
+        if recorder.off or private.in_transform():
             return original(*args, **kwargs)
         if function is CheckpointFunction:
             return self._checkpoint(args[0], args[2:])
@@ -61,8 +62,8 @@ class Functions:
         return returned
 
     def watch_hooks(self, value: TapeValue, tensor: Tensor) -> None:
-        if tensor._backward_hooks is not None:
-            self._hooks[value] = tensor._backward_hooks, tensor.device, self.tape.frames.here()
+        if private.tensor_hooks(tensor) is not None:
+            self._hooks[value] = private.tensor_hooks(tensor), tensor.device, self.tape.frames.here()
 
     def forget_unreachable(self) -> None:
         """A backward pass has freed what these saved, unless it was asked to retain the graph."""
@@ -70,8 +71,8 @@ class Functions:
 
     def has_work(self, records: list[Record]) -> bool:
         for value in (value for record in records for value in record.reads):
-            if value.tensor is not None and value.tensor._backward_hooks and value not in self._hooks:
-                self._hooks[value] = value.tensor._backward_hooks, value.tensor.device, value.source
+            if value.tensor is not None and private.tensor_hooks(value.tensor) and value not in self._hooks:
+                self._hooks[value] = private.tensor_hooks(value.tensor), value.tensor.device, value.source
         return bool(self._applied or self._hooks)
 
     def record_backwards(self, records: list[Record], loss: TapeValue) -> TapeValue:
@@ -261,7 +262,7 @@ def _zeros_like(value: Any) -> Tensor | None:
 
 
 def _saved(node: Any) -> list[Tensor] | None:
-    if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+    if private.saved_tensor_hooks(True) is not None:
         return []  # unpacking would run a checkpoint's recomputation
     try:
         return [tensor for tensor in node.saved_tensors if tensor is not None]

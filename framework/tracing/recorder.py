@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from framework.ir import GradState, Source, Stop
+from framework.ops.pytorch import private
 from framework.ops.pytorch.arguments import encode
 from framework.ops.pytorch.description import reads_only_shape
 from framework.tracing.aliases import Aliases, Detachment
@@ -30,7 +30,7 @@ _DENSE = {
 _NO_GRAPH = "autograd.grad() without create_graph=True"
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
     """With `only_model`, ops on mere data outside any module are not recorded; their results become inputs."""
 
     def __init__(self, tape: Tape, undo: Undo | None = None, only_model: bool = False) -> None:
@@ -45,10 +45,6 @@ class Recorder(TorchDispatchMode):
         self.no_grad_at: Source | None = None
         self.freezes: dict[Tensor, Source | None] = {}  # weights that trained, and where the step froze them
         self._forward: dict[int, Record] = {}  # by the sequence number of autograd's node
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # nothing is compiled during a capture, and importing the compiler takes seconds
 
     @property
     def off(self) -> bool:
@@ -71,7 +67,7 @@ class Recorder(TorchDispatchMode):
         if schema.is_composite and not self.off:
             with self:
                 return decomposed(schema, args, kwargs)
-        with torch._C.DisableTorchFunction():
+        with private.without_function_modes():
             given = dict(zip(schema.arguments, args, strict=False)) | kwargs
             self._keep_for_undo(schema, given)
             if self.sleeps_until is not None and _uses_weight(schema, given):
@@ -103,7 +99,7 @@ class Recorder(TorchDispatchMode):
             return None
         if torch.is_inference_mode_enabled():
             return Stop("inference_mode", f"inference_mode at {self.no_grad_at}")
-        if torch._C._current_autograd_node() is not None:
+        if private.running_node() is not None:
             return Stop(_NO_GRAPH, str(self.tape.frames.here()))
         return Stop("no_grad", f"no_grad at {self.no_grad_at or self.tape.frames.here()}")
 
@@ -188,8 +184,8 @@ class Recorder(TorchDispatchMode):
             name: self.tape.value(each) if isinstance(each, Tensor) else [*map(self.tape.value, each)]
             for name, each in results.items()
         }
-        node = torch._C._current_autograd_node() if torch.is_grad_enabled() else None
-        forward = self._forward.get(node._sequence_nr()) if node else None
+        node = private.running_node() if torch.is_grad_enabled() else None
+        forward = self._forward.get(private.sequence_nr(node)) if node else None
         record = self.tape.add(
             _DENSE.get(schema.type, schema.type),
             inputs,
@@ -235,9 +231,9 @@ class Recorder(TorchDispatchMode):
 
     def _note_autograd(self, record: Record, stamps: dict[str, Any]) -> None:
         record.stamps = stamps
-        record.saves_unchecked = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        record.saves_unchecked = private.saved_tensor_hooks(True) is not None
         if record.requiring:
-            self._forward[torch.autograd._get_sequence_nr() - 1] = record
+            self._forward[private.next_sequence_nr() - 1] = record
 
     def start_epoch(self) -> None:
         """A backward pass has run."""

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from framework.ops.pytorch import private
 from framework.tracing.aliases import Aliases
 from framework.tracing.python_numbers import Traced, is_round, round_factor, rounded, traced, usual_functions
 from framework.tracing.schemas import Schema
@@ -175,7 +176,7 @@ class RoundTrips:
         return self._computed_outside(number, depends_on) if depends_on else None
 
     def _computed_outside(self, number: float, depends_on: list[TapeValue]) -> TapeValue:
-        with torch._C._DisableTorchDispatch():
+        with private.without_dispatch():
             return self.tape.fixed("torch.outside", torch.tensor(number, dtype=torch.float64), depends_on)
 
     def _as_scalar(self, exit: Exit) -> TapeValue:
@@ -242,7 +243,7 @@ class RoundTrips:
 def _is_total(number: float, contents: Tensor) -> bool:
     if not contents.is_floating_point() or not 0 < contents.numel() <= _MOST_PIECES:
         return False
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+    with private.without_dispatch(), private.without_function_modes():
         total = sum(contents.reshape(-1).tolist())
     return any(round_factor(number, each) for each in (total, total / contents.numel()))
 

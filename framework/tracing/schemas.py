@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from framework.ops.pytorch import private
 from framework.ops.pytorch.allowed import plain_name
 
 _LIKE = {
@@ -38,7 +39,6 @@ _LIKE = {
 _KINDS = {name: kind for kind, names in _LIKE.items() for name in names.split()}
 # Autograd connects these and passes zeros, which no run can tell from a gradient that merely happens to be zero.
 _FLAT = frozenset({"round", "floor", "ceil", "trunc", "sign", "sgn", "eq", "ne", "lt", "le", "gt", "ge"})
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Schema:
 
 @cache
 def schema_of(function: Any) -> Schema:
-    schema, tags = function._schema, function.tags
+    schema, tags = private.schema(function), function.tags
     namespace, _, name = schema.name.partition("::")
     arguments = tuple(argument.name for argument in schema.arguments)
     written = tuple(a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write)
@@ -77,7 +77,7 @@ def schema_of(function: Any) -> Schema:
         function=function,
         type=f"{namespace}.{name}",
         name=plain_name(name),
-        overload=function._overloadname,
+        overload=private.overload_name(function),
         arguments=arguments,
         takes_tensor=frozenset(a.name for a in schema.arguments if "Tensor" in str(a.type)),
         written=written,
@@ -86,15 +86,15 @@ def schema_of(function: Any) -> Schema:
         is_aten=namespace == "aten",
         is_view=function.is_view,
         is_random=torch.Tag.nondeterministic_seeded in tags and "attention" not in name and "rnn" not in name,
-        is_composite=torch._C._dispatch_has_kernel(function.name())
-        and torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), _COMPOSITE),
+        is_composite=private.has_kernel(function.name())
+        and private.has_kernel_for(function.name(), private.composite_key.target),
         only_reshapes=torch.Tag.inplace_view in tags,
     )
 
 
 def decomposed(schema: Schema, args: Any, kwargs: Any) -> Any:
     """Run a composite op as its parts. Inference mode hands such ops over whole."""
-    return schema.function._op_dk(_COMPOSITE, *args, **kwargs)
+    return private.kernel_by_key(schema.function)(private.composite_key.target, *args, **kwargs)
 
 
 def kind_of(schema: Schema, given: dict[str, Any], operands: int, result: Any) -> str:

@@ -114,8 +114,8 @@ class _Script:
         """Find the script's modules and optimizers, while its frames are still there to name them."""
         gc.collect()
         objects = gc.get_objects()
-        modules = [each for each in objects if issubclass(type(each), nn.Module) and "_modules" in vars(each)]
-        children = {child for module in modules for child in module._modules.values()}
+        modules = [each for each in objects if issubclass(type(each), nn.Module) and "training" in vars(each)]
+        children = {child for module in modules for child in module.children()}
         self._roots = [module for module in modules if module not in children]
         everyone = [each for each in objects if issubclass(type(each), Optimizer) and "param_groups" in vars(each)]
         # In a GAN, one backward call serves one optimizer, and the other's weights are cut off on purpose.

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from framework.ops.pytorch import private
 from framework.tracing.aliases import has_memory, layout_of
 
 
@@ -22,7 +23,7 @@ class Undo(ExitStack):
         self._kept: set[Any] = set()
         self.callback(random.setstate, random.getstate())
         self.callback(np.random.set_state, np.random.get_state())
-        self.callback(torch._C._set_grad_enabled, torch.is_grad_enabled())
+        self.callback(private.grad_switch, torch.is_grad_enabled())
         self.callback(torch.set_rng_state, torch.get_rng_state())
         if torch.cuda.is_initialized():
             self.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
@@ -30,7 +31,12 @@ class Undo(ExitStack):
     def keep_modules(self, modules: Iterable[nn.Module]) -> None:
         """What each module holds, whatever the step assigns. A cache's size must go back with the cache."""
         for module in modules:
-            tables: list[Any] = [vars(module), module._parameters, module._buffers, module._modules]
+            tables: list[Any] = [
+                vars(module),
+                private.own_parameters(module),
+                private.own_buffers(module),
+                private.own_modules(module),
+            ]
             for table in (table for table in tables if isinstance(table, dict)):  # TorchScript's are not
                 self.callback(table.update, dict(table))
                 self.callback(table.clear)

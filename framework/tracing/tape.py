@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from framework.ir import GradState, Source, Stop
 from framework.ir.dtypes import ITEM_SIZE
+from framework.ops.pytorch import private
 from framework.tracing.frames import Frames
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ def dtype_name(dtype: torch.dtype) -> str | None:
 def private_copy(tensor: Tensor) -> Tensor | None:
     if tensor.is_meta or tensor.is_nested or dtype_name(tensor.dtype) is None:
         return None
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.no_grad():
+    with private.without_dispatch(), private.without_function_modes(), torch.no_grad():
         if tensor.layout is not torch.strided:
             return tensor.detach().to_dense().cpu() if tensor.numel() <= _LARGEST_DENSE else None
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 from torch.optim import Optimizer
 
+from framework.ops.pytorch import private
 from framework.tracing.recorder import Recorder
 
 
@@ -22,7 +23,7 @@ class Updates:
         recorder, paused = self.recorder, self.recorder.paused
         if recorder.undo:
             recorder.undo.keep_optimizer(optimizer)
-        versions = None if paused or has_closure else [tensor._version for tensor in held_by(optimizer)]
+        versions = None if paused or has_closure else [private.version(tensor) for tensor in held_by(optimizer)]
         self._running.append((paused, versions))
         recorder.paused = paused or not has_closure
 
@@ -31,7 +32,7 @@ class Updates:
         for tensor, version in zip(held_by(optimizer), versions or (), strict=False):
             if tensor.grad is None or tensor not in recorder.aliases.holdings:
                 continue
-            if tensor._version == version:  # it wrote through .data
+            if private.version(tensor) == version:  # it wrote through .data
                 recorder.aliases.memory(tensor).unseen_changes += 1
                 continue
             recorder.aliases.read(tensor)

@@ -16,6 +16,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from framework.ir import InvalidArgumentError
+from framework.ops.pytorch import private
 from framework.tracing.calls import Calls
 
 _one_at_a_time = threading.RLock()  # the patches below are the whole process's
@@ -50,7 +51,7 @@ def watching(calls: Calls) -> Iterator[None]:
         if torch.backends.cudnn.is_available():  # its ops could be replayed on no other machine
             stack.callback(torch._C._set_cudnn_enabled, torch._C._get_cudnn_enabled())
             torch._C._set_cudnn_enabled(False)
-        if "torch._dynamo" in sys.modules:
+        if private.COMPILER in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(calls)
         stack.enter_context(calls.recorder)

@@ -644,7 +644,7 @@ def penalty_through_pairwise_distances():
         energy = torch.cdist(net(x), x[:, :3].detach(), p=1).sum()  # blame
         return torch.autograd.grad(energy, x, create_graph=True)[0].square().sum() + energy
 
-    return Case(net, step, code="missing-grad-maker")
+    return Case(net, step, code="missing-grad-maker" if torch.__version__ < "2.14" else None)  # that release wrote it
 
 
 def layer_never_called():

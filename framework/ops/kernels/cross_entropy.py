@@ -8,6 +8,7 @@ from framework.ir import GradState, grad_var_name
 from framework.ops.checks import axis_of, has_rank, ids_within, require, same_shape, same_size, supported
 from framework.ops.examples import example, floats, ints
 from framework.ops.lazy import Tensor, torch
+from framework.ops.pytorch import private
 from framework.ops.registry import op
 
 Tensors = tuple[Any, ...]
@@ -116,7 +117,7 @@ def softmax_with_cross_entropy_grad(
             dlogits = torch.zeros_like(softmax).scatter_add_(axis, index, -dloss / chance)
     if dsoftmax is None:
         return dlogits
-    return dlogits + (torch._softmax_backward_data(dsoftmax, softmax, axis, softmax.dtype) if use_softmax else dsoftmax)
+    return dlogits + (private.softmax_grad(dsoftmax, softmax, axis, softmax.dtype) if use_softmax else dsoftmax)
 
 
 @op(

@@ -221,8 +221,9 @@ def _binary(type: str, function: Callable[[Tensor, Tensor], Tensor], spelled: st
         return function(*aligned(x, y, axis))
 
 
-_binary("elementwise_fmax", lambda x, y: torch.fmax(x, y), "fmax")
-_binary("elementwise_fmin", lambda x, y: torch.fmin(x, y), "fmin")
+# In a tie Paddle gives X the whole gradient. Whether torch.fmax does depends on its release.
+_binary("elementwise_fmax", lambda x, y: torch.where((x >= y) | y.isnan(), x, y), "fmax")
+_binary("elementwise_fmin", lambda x, y: torch.where((x <= y) | y.isnan(), x, y), "fmin")
 # torch.heaviside has no derivative; Y is the value at zero, and gets the gradient there.
 _binary("elementwise_heaviside", lambda x, y: torch.where(x == 0, y, (x > 0).to(y.dtype)), "heaviside")
 _binary("atan2", lambda x, y: torch.atan2(x, y), slots="X1 X2")

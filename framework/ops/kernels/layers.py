@@ -9,6 +9,7 @@ from framework.ops.checks import axis_of, divides, has_rank, ids_within, require
 from framework.ops.examples import example, floats, ints
 from framework.ops.kernels.control import add_gradients
 from framework.ops.lazy import Tensor, torch
+from framework.ops.pytorch import private
 from framework.ops.registry import op
 from framework.ops.windows import channels_first, in_layout
 
@@ -28,7 +29,7 @@ def softmax(x: Tensor, *, axis: int = -1, logit_range: float = 0.0) -> Tensor:
 
 @softmax.grad("Out")
 def softmax_grad(out: Tensor, dout: Tensor, *, axis: int) -> Tensor:
-    return torch._softmax_backward_data(dout, out, axis, out.dtype)
+    return private.softmax_grad(dout, out, axis, out.dtype)
 
 
 @op("log_softmax", "X -> Out", rule={"X": "{dOut} − exp({Out}) × Σ {dOut}"}, examples=[example(floats(2, 3), axis=0)])
@@ -39,7 +40,7 @@ def log_softmax(x: Tensor, *, axis: int = -1, logit_range: float = 0.0) -> Tenso
 
 @log_softmax.grad("Out")
 def log_softmax_grad(out: Tensor, dout: Tensor, *, axis: int) -> Tensor:
-    return torch._log_softmax_backward_data(dout, out, axis, out.dtype)
+    return private.log_softmax_grad(dout, out, axis, out.dtype)
 
 
 @op("gumbel_softmax", "X -> Out Soft?", examples=[example(floats(2, 3), temperature=0.5)])

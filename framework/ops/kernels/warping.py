@@ -44,7 +44,11 @@ def _in_pixels(position: Tensor, size: int, corners: bool, padding_mode: str) ->
         start, period = (0.0, 2 * (size - 1)) if corners else (-0.5, 2 * size)
         phase = (position - start) % period
         position = torch.where(phase <= period / 2, phase, period - phase) + start
-    return position if padding_mode == "zeros" else position.clamp(0, size - 1)
+    if padding_mode == "zeros":
+        return position
+    # Paddle passes the gradient on the very edge. Whether torch's clamp does depends on its release.
+    inside = position.detach().clamp(0, size - 1)
+    return torch.where(inside == position, position, inside)
 
 
 @op(

@@ -7,6 +7,7 @@ from typing import Any
 
 from framework.ir import UnimplementedError
 from framework.ops.lazy import Tensor, torch
+from framework.ops.pytorch import private
 from framework.ops.pytorch.allowed import is_allowed, plain_name
 from framework.ops.pytorch.arguments import decode
 from framework.ops.pytorch.guards import check_arguments
@@ -45,10 +46,10 @@ def _find(name: str, overload: str) -> tuple[Any, dict[str, str], list[str]]:
     if packet is None or overload not in packet.overloads():
         raise UnimplementedError(f"aten.{name}.{overload} is not among the ops that can be replayed.")
     function = getattr(packet, overload)
-    arguments = function._schema.arguments
+    arguments = private.schema(function).arguments
     parameters = {argument.name: str(argument.type) for argument in arguments}
     # TorchScript's builtins on lists, strings and numbers share these names, and have no kernel in the dispatcher.
-    if not torch._C._dispatch_has_kernel(function.name()):
+    if not private.has_kernel(function.name()):
         raise UnimplementedError(f"aten.{name}.{overload} is not an op on tensors.")
     return function, parameters, [a.name for a in arguments if a.alias_info and a.alias_info.is_write]
 

@@ -88,6 +88,14 @@ def _attention(given: Arguments) -> None:
             given[name] = given[name].contiguous()
 
 
+def _cdist_backward(given: Arguments) -> None:
+    x1, x2 = given["x1"], given["x2"]
+    require(x1.dim() > 1 and x2.dim() > 1 and x1.shape[-1] == x2.shape[-1], "x1 and x2 must hold rows of one length.")
+    batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+    _sized(given, math.prod(batch) * x1.shape[-2] * x2.shape[-2], "grad", "cdist")
+    given.update({name: given[name].contiguous() for name in ("grad", "cdist")})
+
+
 def _ctc_loss(given: Arguments) -> None:
     targets = given["targets"]
     ids_within(given["log_probs"].shape[-1], "a class", targets=targets.clamp(min=0))
@@ -112,6 +120,7 @@ _GUARDS: dict[str, Callable[[Arguments], None]] = {
     "mkldnn_rnn_layer": _lstm_layer,
     "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "_scaled_dot_product_flash_attention_for_cpu_backward": _attention,
+    "_cdist_backward": _cdist_backward,
     "_ctc_loss": _ctc_loss,
     "_embedding_bag": _embedding_bag,
     "_embedding_bag_forward_only": _embedding_bag,

@@ -10,7 +10,7 @@ from framework.ir import UnimplementedError
 from framework.ir.capture import Signature
 from framework.ops.definition import Kernel
 from framework.ops.lazy import Tensor, torch
-from framework.ops.pytorch import strides
+from framework.ops.pytorch import private, strides
 from framework.ops.pytorch.allowed import is_allowed
 from framework.ops.pytorch.arguments import decode
 from framework.ops.pytorch.aten import run_aten
@@ -61,7 +61,7 @@ def _recorded(tensors: Tensors, args: Arguments, device: torch.device) -> Tensor
 
 def _gamma_sample(tensors: Tensors, args: Arguments, device: torch.device) -> Tensor:
     shape, sample = tensors["self"], tensors["recorded"]
-    return sample + (shape - shape.detach()) * torch._standard_gamma_grad(shape.detach(), sample)
+    return sample + (shape - shape.detach()) * private.gamma_sample_grad(shape.detach(), sample)
 
 
 def _rebuild(tensors: Tensors, args: Arguments, device: torch.device) -> Tensor:
