@@ -15,18 +15,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from framework.ir import GradState, Source
+from framework.ir import GradState
 from framework.ops.pytorch import private
 from framework.ops.pytorch.strides import overlap, span
-from framework.tracing.tape import Record, Tape, TapeValue
+from framework.tracing.autograd_graph import leaves_behind
+from framework.tracing.tape import Detachment, Record, Tape, TapeValue
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], int]
-
-
-@dataclass(frozen=True)
-class Detachment:
-    how: str
-    source: Source | None
 
 
 @dataclass(eq=False, slots=True)
@@ -113,6 +108,10 @@ class Aliases:
             return holding.value.tracked or holding.family.value.tracked or tensor.requires_grad
         return tensor.requires_grad or isinstance(tensor, nn.Parameter)
 
+    def is_stray(self, tensor: Tensor) -> bool:
+        holding = self.holdings.get(tensor)
+        return holding is not None and holding.value.stray is not None
+
     def current(self, tensor: Tensor) -> TapeValue:
         """The result of a custom Function, as its forward left it: the history that it has now is not its own."""
         holding = self.holdings.get(tensor)
@@ -188,10 +187,10 @@ class Aliases:
         """Numpy has been given this tensor's memory."""
         self.memory(tensor).lent.append((tensor.detach(), tensor.detach().clone()))
 
-    def forget_constants(self) -> None:
+    def forget_constants(self, keep_weights: bool) -> None:
         """After a backward pass, what has no history any more is an input of the next step."""
         for tensor, holding in list(self.holdings.items()):
-            if not tensor.requires_grad:
+            if not tensor.requires_grad and not (keep_weights and isinstance(tensor, nn.Parameter)):
                 del self.holdings[tensor]
                 holding.family.memory.owner = None
 
@@ -213,6 +212,8 @@ class Aliases:
             return self.holdings[tensor]
         leaves = [self.read(leaf) for leaf in leaves_behind(tensor)]
         value = self.tape.fixed("torch.earlier", tensor, leaves, gradient=GradState.HAS_GRAD_MAKER, inexact=_EARLIER)
+        assert value.producer is not None
+        value.producer.sequence_nr = private.sequence_nr(tensor.grad_fn)
         return self.bind(tensor, value)
 
     def _leaf(self, tensor: Tensor) -> TapeValue:
@@ -293,14 +294,3 @@ def _take_stock(memory: Memory) -> bool:
 
 def _plain(layout: Layout) -> list[Any]:
     return [list(layout[0]), list(layout[1]), layout[2]]
-
-
-def leaves_behind(tensor: Tensor) -> list[Tensor]:
-    seen, pending, leaves = set(), [tensor.grad_fn], []
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            leaves += [node.variable] if hasattr(node, "variable") else []
-            pending += [following for following, _ in node.next_functions]
-    return leaves

@@ -10,26 +10,30 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from framework.ops.pytorch import private
+from framework.tracing.backward_calls import BackwardArguments, BackwardCall
+from framework.tracing.freed import FreedNodes
 from framework.tracing.functions import Functions, Recomputes
 from framework.tracing.recorder import Recorder
 from framework.tracing.round_trips import UNSEEN
+from framework.tracing.scaling import Scalings
 from framework.tracing.tape import TapeValue
 from framework.tracing.updates import Updates
 
 _NUMBER_EXITS = {"item": ".item()", "__float__": "float()", "__int__": "int()"}
 _ARRAY_EXITS = {"numpy": ".numpy()", "__array__": ".numpy()", "tolist": ".tolist()"}
-_ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "rdiv", "pow"})
 _CONSTRUCTORS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "new": 1}  # where their data is
 
 
 class Calls(TorchFunctionMode):
-    """`before_backward` is given the tensors and gradients of each backward call. It may raise to prevent it."""
+    """`before_backward` is given the arguments of each backward call. It may raise to prevent it."""
 
-    def __init__(self, recorder: Recorder, before_backward: Callable[[Any, Any], None] | None = None) -> None:
+    def __init__(self, recorder: Recorder, before_backward: Callable[[BackwardArguments], None]) -> None:
         super().__init__()
         self.recorder, self.aliases, self.tape = recorder, recorder.aliases, recorder.tape
         self.functions, self.updates = Functions(recorder), Updates(recorder)
+        self.freed, self.scalings = FreedNodes(), Scalings(recorder)
         self.before_backward = before_backward
+        self._in_backward = False
         self.rewrapped: dict[
             Tensor, tuple[TapeValue, TapeValue]
         ] = {}  # nn.Parameter(tensor): as a cut, and as a new leaf
@@ -44,13 +48,16 @@ class Calls(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder, round_trips, kwargs = self.recorder, self.recorder.round_trips, kwargs or {}
+        self.functions.settle()
         name = getattr(func, "__name__", "")
         if name in ("__get__", "__set__"):
             name = f"{name.strip('_')} {getattr(func.__self__, '__name__', '')}"
         if name == "backward":
-            return self._backward(func, args, kwargs)
+            return self.backward(func, args, kwargs)
         if recorder.off:
             return func(*args, **kwargs)
+        if func is torch.autograd.grad:
+            self._note_freeing(BackwardArguments.of(args, kwargs, is_grad=True))
         # torch.func's wrappers never reach the recorder, which sees the ops on the tensors inside them.
         if name in self._handlers and args and isinstance(args[0], Tensor) and not private.is_transformed(args[0]):
             with recorder.pause(), private.without_subclasses():
@@ -64,11 +71,12 @@ class Calls(TorchFunctionMode):
                 round_trips.wants_gradient = bool(kwargs.get("requires_grad"))
             else:
                 with recorder.pause():
-                    round_trips.note_operands([*args, *kwargs.values()], name.strip("_") in _ARITHMETIC)
+                    round_trips.note_operands([*args, *kwargs.values()], name)
             return func(*args, **kwargs)
         finally:
             recorder.call, round_trips.data, round_trips.wants_gradient = "", UNSEEN, False
             round_trips.operands.clear()
+            round_trips.stray = None
 
     def cut(self, result: Tensor, tensor: Tensor, how: str, type: str = "torch.detach") -> None:
         """Note that `result` is `tensor` without its history."""
@@ -116,6 +124,8 @@ class Calls(TorchFunctionMode):
         return result
 
     def _print(self, name: str, run: Any, tensor: Tensor, *rest: Any) -> Any:
+        if name == "__format__" and tensor in self.aliases.holdings:  # the text may be read as a number again
+            self.recorder.round_trips.note_exit(self.aliases.holdings[tensor].value, "formatting")
         return run()
 
     def _set_data(self, name: str, run: Any, tensor: Tensor, new: Tensor) -> None:
@@ -140,14 +150,31 @@ class Calls(TorchFunctionMode):
         self.functions.watch_hooks(self.aliases.read(tensor), tensor)
         return handle
 
-    def _backward(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def backward(self, func: Any, args: Any, kwargs: Any) -> None:
         if self.functions.trying:
             raise Recomputes
-        if self.before_backward:
-            given = [*args[1:2], kwargs.get("gradient"), kwargs.get("grad_tensors")]
-            self.before_backward(args[0], next((each for each in given if each is not None), None))
-        with self.recorder.pause():
-            func(*args, **kwargs)
+        if self._in_backward:  # Tensor.backward calls autograd.backward, and a checkpoint's backward calls it again
+            return func(*args, **kwargs)
+        self.functions.settle()
+        arguments = BackwardArguments.of(args, kwargs)
+        self.before_backward(arguments)
+        self._note_freeing(arguments)
+        self._in_backward = True
+        try:
+            with self.recorder.pause():
+                func(*args, **kwargs)
+        finally:
+            self._in_backward = False
         self.recorder.start_epoch()
         self.functions.forget_unreachable()
         self.rewrapped.clear()
+
+    def call_on(self, loss: TapeValue) -> BackwardCall:
+        """A backward call on `loss`, made now."""
+        frozen = {tensor for tensor in self.recorder.freezes if not tensor.requires_grad}
+        return BackwardCall(loss, self.tape.frames.here(), next(self.tape.clock), frozen, [*self.tape.records])
+
+    def _note_freeing(self, arguments: BackwardArguments) -> None:
+        if not arguments.retains and not self.recorder.off:
+            with self.recorder.pause():
+                self.freed.note_call(arguments.tensors, arguments.inputs, self.tape.frames.here())

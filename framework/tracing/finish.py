@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import nn
 
 from framework.ir import GradState
+from framework.ir.capture import Capture
 from framework.ops.pytorch import private
+from framework.tracing.backward_calls import BackwardCall
 from framework.tracing.calls import Calls
 from framework.tracing.derivatives import DerivativeTrials
+from framework.tracing.loss_terms import unfollowed_terms
 from framework.tracing.recorder import Recorder
 from framework.tracing.tape import Record, TapeValue, history, values_in
 from framework.tracing.watching import watching
@@ -33,12 +36,17 @@ class Finished:
     records: list[Record]
     loss: TapeValue
     overwrites: dict[Record, list[LostTensor]]
+    capture: Capture
 
 
-def finish(calls: Calls, loss: TapeValue) -> Finished:
+def finish(calls: Calls, loss: TapeValue, made: list[BackwardCall]) -> Finished:
+    """`made` are the backward calls that `loss` stands for. Each op is judged as of the first that goes through it."""
     recorder, tape = calls.recorder, calls.tape
-    others = [record for record in tape.records if not record.optional]
+    call_of = {record: call for call in reversed(made) for record in history([call.loss])}
+    loss, scale = calls.scalings.take_off(loss)
+    others = [record for record in made[0].records if not record.optional]
     _drop_guesses(loss)
+    capture = Capture(made[-1].source, scale or 1.0, (*private.self_check(), *dict.fromkeys(unfollowed_terms(loss))))
     needed = history([loss])
     if calls.functions.has_work(needed):
         with watching(calls), recorder.pause(False):
@@ -51,7 +59,8 @@ def finish(calls: Calls, loss: TapeValue) -> Finished:
     records = _in_order([*needed, *others])
     for record in records:
         _settle_gradient(record, recorder.trials)
-    overwrites = {record: found for record in records if (found := [*_overwrites(record)])}
+    call_of = {record: call_of.get(record, made[-1]) for record in records}
+    overwrites = {record: found for record in records if (found := [*_overwrites(record, call_of[record])])}
     records = _in_order([*records, *(each.by for found in overwrites.values() for each in found)])
     for record in records:
         _settle_gradient(record, recorder.trials)
@@ -59,11 +68,11 @@ def finish(calls: Calls, loss: TapeValue) -> Finished:
             private.backward_hooks(record.module) or private.backward_pre_hooks(record.module)
         ):
             record.inexact = "its module has a backward hook, which may change the gradient"
-    _freeze_late(recorder, records)
+    _freeze_late(recorder, call_of)
     records = _in_order(records)
     if tape.epoch or recorder.only_model:
         records = _from_latest_weights(records, loss)
-    return Finished(records, loss, overwrites)
+    return Finished(records, loss, overwrites, capture)
 
 
 def _drop_guesses(loss: TapeValue) -> None:
@@ -98,11 +107,13 @@ def _settle_gradient(record: Record, trials: DerivativeTrials) -> None:
     record.saves = derivative.saves
 
 
-def _overwrites(record: Record) -> Iterator[LostTensor]:
+def _overwrites(record: Record, call: BackwardCall) -> Iterator[LostTensor]:
     for slot, kept in record.saves.items() if record.stamps else ():
         wanted = [value for value in values_in([record.inputs.get(slot)]) if value.tracked]
         for stamp in (stamp for name in sorted(kept) for stamp in record.stamps.get(name, ())) if wanted else ():
             for writer, noticed in stamp.later_writes():
+                if writer.order > call.order:
+                    break
                 if noticed and not record.saves_unchecked:
                     yield LostTensor(stamp.value, wanted, writer)
                     break
@@ -110,19 +121,18 @@ def _overwrites(record: Record) -> Iterator[LostTensor]:
                     record.inexact = _UNNOTICED
 
 
-def _freeze_late(recorder: Recorder, records: list[Record]) -> None:
+def _freeze_late(recorder: Recorder, call_of: dict[Record, BackwardCall]) -> None:
     """Autograd gives no gradient to a weight that is frozen when backward runs, even if it trained when it was read."""
-    leaves = {value: None for record in records for value in record.reads if _is_frozen(value.tensor, recorder)}
     how, cuts = "requires_grad_(False)", {}
-    for value in leaves:
-        cuts[value] = recorder.tape.cut(value, how, "torch.requires_grad", recorder.freezes[value.tensor])  # type: ignore[index]
-    for record in records if cuts else ():
-        if record.type != "torch.requires_grad":
-            record.redirect(cuts)
-
-
-def _is_frozen(tensor: Tensor | None, recorder: Recorder) -> bool:
-    return tensor is not None and not tensor.requires_grad and tensor in recorder.freezes
+    for record, call in call_of.items():
+        if not call.frozen or record.type == "torch.requires_grad":
+            continue
+        frozen = {value: value.tensor for value in record.reads if value.tensor is not None}
+        frozen = {value: tensor for value, tensor in frozen.items() if tensor in call.frozen}
+        for value, tensor in frozen.items():
+            if value not in cuts:
+                cuts[value] = recorder.tape.cut(value, how, "torch.requires_grad", recorder.freezes[tensor])
+        record.redirect({value: cuts[value] for value in frozen})
 
 
 def _from_latest_weights(records: list[Record], loss: TapeValue) -> list[Record]:

@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Iterator
 from functools import cache
 from types import CodeType, FrameType
+from typing import Any
 
 import torch
 
@@ -62,9 +63,12 @@ class Frames:
                     return name
         return ""
 
-    def is_literal(self, number: float) -> bool:
-        frame = next(self.users(), None)
-        return frame is not None and any(type(each) is float and each == number for each in frame.f_code.co_consts)
+    def is_literal(self, number: Any) -> bool:
+        """Whether the running function spells out this number, as an int if it is one and else as a float."""
+        frame, kind = next(self.users(), None), int if isinstance(number, int) else float
+        constants = frame.f_code.co_consts if frame else ()
+        spelled = (item for each in constants for item in (each if isinstance(each, tuple) else [each]))
+        return any(type(each) is kind and each == number for each in spelled)
 
     def inside(self, function: str, file: str) -> bool:
         """Whether library code of that name is what the user's line called."""

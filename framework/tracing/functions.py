@@ -33,6 +33,7 @@ class Applied:
     node: Any
     positions: list[int]
     returned: list[Any]  # for each thing returned, its value and device if it takes a gradient, else a stand-in
+    keeps_alive: Any  # before torch 2.13, the node loses what it saved once no tensor leads to it
 
 
 class Functions:
@@ -42,6 +43,8 @@ class Functions:
         self._applied: dict[Record, Applied] = {}
         self._hooks: dict[TapeValue, tuple[Any, torch.device, Any]] = {}
         self._trials_began = 0
+        self._applying: Any = None  # the Function whose `apply` has been seen, and whose forward has not yet begun
+        self._unsettled: tuple[Any, ...] | None = None
 
     def apply(self, function: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         recorder = self.recorder
@@ -49,16 +52,51 @@ class Functions:
             return original(*args, **kwargs)
         if function is CheckpointFunction:
             return self._checkpoint(args[0], args[2:])
+        self.settle()
+        self._applying = function
+        returned = self._run(function, args, lambda: original(*args, **kwargs))
+        self.settle()
+        return returned
+
+    def forward(self, function: Any, original: Callable[..., Any], args: Sequence[Any], takes_context: bool) -> Any:
+        """From torch 2.14 on, an `apply` that was looked up before the capture shows only by calling `forward`."""
+        seen, self._applying = self._applying is not None, None
+        called_directly = torch.is_grad_enabled() or self.recorder.function_depth
+        if seen or called_directly or self.recorder.off or private.in_transform():
+            return original(*args)
+        given = args[takes_context:]
+        versions = {id(each): private.version(each) for each in given if _is_float(each) and not each.is_inference()}
+
+        def is_unchanged_input(result: Any) -> bool:
+            return id(result) in versions and versions[id(result)] == private.version(result)
+
+        def run() -> Any:
+            # Torch hands an unchanged input back as a view, which must be made here in order to be known.
+            returned = original(*args)
+            results = [each.view_as(each) if is_unchanged_input(each) else each for each in _each(returned)]
+            return tuple(results) if isinstance(returned, tuple) else results[0]
+
+        return self._run(function, given, run)
+
+    def settle(self) -> None:
+        """Record the Function that has just run, now that autograd has given its results their history."""
+        if self._unsettled:
+            call, self._unsettled = self._unsettled, None
+            with self.recorder.pause():
+                self._record(*call)
+
+    def _run(self, function: Any, args: Sequence[Any], run: Callable[[], Any]) -> Any:
+        recorder = self.recorder
         positions = [number for number, each in enumerate(args) if _is_float(each)]
         with recorder.pause():
             inputs = [recorder.read(args[number]) for number in positions]
         recorder.function_depth += 1
         try:
-            returned = original(*args, **kwargs)
+            returned = run()
         finally:
             recorder.function_depth -= 1
-        with recorder.pause():
-            self._record(function, inputs, positions, returned)
+            self._applying = None
+        self._unsettled = function, inputs, positions, returned
         return returned
 
     def watch_hooks(self, value: TapeValue, tensor: Tensor) -> None:
@@ -75,12 +113,16 @@ class Functions:
                 self._hooks[value] = private.tensor_hooks(value.tensor), value.tensor.device, value.source
         return bool(self._applied or self._hooks)
 
-    def record_backwards(self, records: list[Record], loss: TapeValue) -> TapeValue:
-        """Fill in the backward pass of each Function and hook that `loss` depends on. Returns the loss."""
+    def record_functions(self, records: list[Record]) -> None:
+        """Run the backward of each Function among `records`, which must be before a real call frees what it saved."""
         self._trials_began = next(self.tape.clock)
         for record in records:
             if record in self._applied:
-                self._try_function(record, self._applied[record])
+                self._try_function(record, self._applied.pop(record))
+
+    def record_backwards(self, records: list[Record], loss: TapeValue) -> TapeValue:
+        """Fill in the backward pass of each Function and hook that `loss` depends on. Returns the loss."""
+        self.record_functions(records)
         values = {loss: None} | {value: None for record in records for value in record.reads}
         hooked = {value: new for value in values if value in self._hooks and (new := self._try_hooks(value))}
         for record in records if hooked else ():
@@ -122,7 +164,8 @@ class Functions:
         if node is not None:
             found = {id(tensor): (value, tensor.device) for tensor, value in zip(tensors, outputs, strict=True)}
             stand_ins = [found.get(id(each)) or _zeros_like(each) for each in _each(returned)]
-            self._applied[record] = Applied(node, positions, stand_ins)
+            self._applied[record] = Applied(node, positions, stand_ins, tensors)
+            record.sequence_nr = private.sequence_nr(node)
             kept = [tensor for tensor in _saved(node) or () if tensor in self.aliases.holdings]
             record.stamps, record.saves = {"saved": [*map(self.aliases.stamp, kept)]}, {"self": {"saved"}}
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from framework.dialects import TORCH
 from framework.ir import EMPTY, FreshNames, Operator, Program, Slot, Slots, Variable
-from framework.ir.capture import Capture, CapturedOp, Overwrite, Signature
+from framework.ir.capture import CapturedOp, Overwrite, Signature
 from framework.tracing.aliases import Aliases
 from framework.tracing.finish import Finished, LostTensor
 from framework.tracing.owners import Owners
@@ -24,7 +24,6 @@ class _Builder:
     def __init__(self, owners: Owners, aliases: Aliases) -> None:
         self.owners, self.aliases = owners, aliases
         self.program = Program(TORCH)
-        self.program.capture = Capture()
         self.block = self.program.global_block()
         self.names: dict[TapeValue, str] = {}
         self._taken: set[str] = set()
@@ -37,8 +36,13 @@ class _Builder:
         ops = {record: self._append(record, step.loss) for record in step.records}
         for record, op in ops.items():
             overwrites = [self._overwrite(each) for each in step.overwrites.get(record, ()) if each.by in ops]
-            op.captured = CapturedOp(_signature(record), tuple(overwrites))
-        program.loss = self.names[step.loss]
+            op.captured = CapturedOp(_signature(record), tuple(overwrites), record.earlier_backward)
+        program.loss, program.capture = self.names[step.loss], step.capture
+        if step.capture.loss_scale != 1:
+            program.notes.append(
+                f"The loss is the one from before the GradScaler scaled it by {step.capture.loss_scale:g}. "
+                "Gradients are computed with that scale, and shown without it."
+            )
         if self.owners.optimized is not None:
             held = self.owners.optimized
             program.optimized = {name for tensor, name in self.owners.parameters.items() if tensor in held}

@@ -13,13 +13,13 @@ from framework.ir import GradState, Source, Stop
 from framework.ops.pytorch import private
 from framework.ops.pytorch.arguments import encode
 from framework.ops.pytorch.description import reads_only_shape
-from framework.tracing.aliases import Aliases, Detachment
+from framework.tracing.aliases import Aliases
 from framework.tracing.derivatives import DerivativeTrials
 from framework.tracing.randomness import record_random
 from framework.tracing.round_trips import RoundTrips
 from framework.tracing.schemas import Schema, decomposed, is_flat, kind_of, schema_of
 from framework.tracing.state import Undo
-from framework.tracing.tape import Record, Tape, TapeSlots, TapeValue, as_list
+from framework.tracing.tape import Detachment, Record, Tape, TapeSlots, TapeValue, as_list
 
 _PLACEMENT = ("device", "pin_memory", "layout", "non_blocking", "generator")
 _STATISTICS = ("running_mean", "running_var")
@@ -108,6 +108,8 @@ class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
             return False  # torch is only working out a shape
         if not self.only_model or self.tape.modules or self.round_trips.operands or schema.name == "lift_fresh":
             return True
+        if self.round_trips.stray or any(self.aliases.is_stray(t) for value in given.values() for t in _tensors(value)):
+            return True
         written = (tensor for name in schema.written for tensor in _tensors(given[name]))
         if any(self.aliases.memory(tensor).owner for tensor in written):
             return True
@@ -171,9 +173,13 @@ class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
         return returned
 
     def _record(self, schema: Schema, given: dict[str, Any], inputs: TapeSlots, results: dict[str, Any]) -> Record:
+        if (
+            schema.name == "rsub"
+            and not isinstance(given["other"], Tensor)
+            and given["other"] in self.round_trips.operands
+        ):
+            schema = schema_of(torch.ops.aten.rsub.Tensor)  # in `number - x`, the number is a term like any other
         args = {name: encode(value) for name, value in given.items() if name not in inputs and name not in _PLACEMENT}
-        if schema.name == "embedding":
-            args["sparse"] = False
         first = next(iter(results.values()))
         no_grad = {name for name in inputs if reads_only_shape(schema.type, name)}
         numbers = self.round_trips.numbers_among(schema, given, args)
@@ -199,6 +205,7 @@ class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
             numbers=numbers.keys() & schema.takes_tensor,
             requiring={name for name, held in given.items() if any(each.requires_grad for each in _tensors(held))},
             optional=self.round_trips.in_arithmetic,
+            stray=self.round_trips.stray,
         )
         record.module = forward.module if forward else record.module
         record.bias = _bias(schema, given, self.call)
@@ -233,14 +240,15 @@ class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
         record.stamps = stamps
         record.saves_unchecked = private.saved_tensor_hooks(True) is not None
         if record.requiring:
-            self._forward[private.next_sequence_nr() - 1] = record
+            record.sequence_nr = private.next_sequence_nr() - 1
+            self._forward[record.sequence_nr] = record
 
     def start_epoch(self) -> None:
         """A backward pass has run."""
         self.tape.epoch += 1
         self.tape.records.clear()
         self._forward.clear()
-        self.aliases.forget_constants()
+        self.aliases.forget_constants(keep_weights=not self.only_model)
         self.round_trips.forget()
 
 

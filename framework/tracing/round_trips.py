@@ -1,7 +1,8 @@
 """Follow values that leave torch as Python numbers or numpy arrays, and come back.
 
 What `.item()` returns remembers where it came from. Everything else is recognised by its contents when it
-comes back. An array that came back changed is taken to depend on the arrays that left before it.
+comes back. An array that came back changed is taken to depend on the arrays that left before it. A number that
+is neither recognised nor a literal, after something has left, is a *stray*: the report says if one is in the loss.
 """
 
 from __future__ import annotations
@@ -20,10 +21,12 @@ from framework.ops.pytorch import private
 from framework.tracing.aliases import Aliases
 from framework.tracing.python_numbers import Traced, is_round, round_factor, rounded, traced, usual_functions
 from framework.tracing.schemas import Schema
-from framework.tracing.tape import Tape, TapeSlots, TapeValue, private_copy, values_in
+from framework.tracing.tape import Detachment, Tape, TapeSlots, TapeValue, private_copy, values_in
 
 UNSEEN = object()  # the data of a constructor that torch does not show, such as from_numpy or FloatTensor
 _MOST_PIECES = 4096
+_ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "rdiv", "pow"})
+_FILLS = frozenset({"full", "full_like", "new_full", "fill_", "scalar_tensor"})
 
 
 @dataclass(eq=False)
@@ -40,6 +43,8 @@ class RoundTrips:
         self.operands: dict[float, TapeValue] = {}  # the traced numbers among the running call's arguments
         self.data: Any = UNSEEN  # what the running constructor was given
         self.wants_gradient = False  # and whether with requires_grad=True
+        self.stray: Detachment | None = None  # the last exit, if the running call was given a stray
+        self._last_exit: Detachment | None = None
         self.in_arithmetic = False
         self.following = True
         self.looked_at: list[TapeValue] = []  # what Python code has seen the contents of
@@ -52,6 +57,12 @@ class RoundTrips:
     def forget(self) -> None:
         for exits in (self.looked_at, self._arrays, self._scalars, self._numbers):
             exits.clear()
+        self._last_exit = None
+
+    def note_exit(self, value: TapeValue, how: str) -> None:
+        """Logging the loss of the step before does not count."""
+        if value.tracked and (value.epoch == self.tape.epoch or value.producer is None):
+            self._last_exit = Detachment(how, self.tape.frames.here())
 
     def note_look(self, inputs: TapeSlots) -> None:
         self.looked_at += values_in(inputs.values())
@@ -95,8 +106,15 @@ class RoundTrips:
         self._scalars[rounded(result)] = Exit(self.aliases.holdings[twin].value, twin)
         return self._traced(result, twin)
 
-    def note_operands(self, arguments: list[Any], is_arithmetic: bool) -> None:
+    def note_operands(self, arguments: list[Any], call: str) -> None:
         """Called with the arguments of each torch function, while they are still the user's own objects."""
+        is_arithmetic = call.strip("_") in _ARITHMETIC
+        # Anywhere else, a whole number is a size or an index.
+        whole = (
+            [each for each in arguments if isinstance(each, int | np.integer)]
+            if is_arithmetic or call in _FILLS
+            else []
+        )
         for each in _flattened(arguments, 2):
             if isinstance(each, Traced) and each.round_trips() is self:
                 self.operands[each.plain] = self.aliases.read(self._twins[each.index])
@@ -104,6 +122,8 @@ class RoundTrips:
                 self.operands[each] = value
             elif is_arithmetic and isinstance(each, float | np.float32) and (value := self._from_arrays(float(each))):
                 self.operands[float(each)] = value
+            elif self._is_stray(each) and (not isinstance(each, int | np.integer) or each in whole):
+                self.stray = self._last_exit
 
     def numbers_among(self, schema: Schema, given: dict[str, Any], args: dict[str, Any]) -> TapeSlots:
         """TapeSlots for the op's arguments that are traced numbers. An index or a size stays fixed, as it was."""
@@ -121,7 +141,10 @@ class RoundTrips:
         """Torch has made a tensor from Python's or numpy's data."""
         from_numpy = isinstance(self.data, np.ndarray | np.generic) or not tensor.untyped_storage().resizable()
         value = self._same_array(tensor, from_numpy) or self._from_pieces(tensor) or self._changed(tensor, from_numpy)
+        if value is None and self._holds_stray(tensor):
+            value = self.tape.constant(tensor, "input")
         if value is not None:
+            value.stray = self._last_exit if not value.tracked or _is_guess(value) else None
             self.aliases.bind(tensor, value)
         else:
             self.aliases.memory(tensor, made_in_step=not from_numpy)
@@ -131,6 +154,7 @@ class RoundTrips:
             return None
         value = self.aliases.read(tensor)
         self.looked_at.append(value)
+        self.note_exit(value, how)
         contents = private_copy(tensor) if value.tracked else None
         if contents is None:
             return None
@@ -138,6 +162,16 @@ class RoundTrips:
         if left.producer and value.producer is None:  # if a weight goes unused, this was its last reader
             left.producer.optional = False
         return Exit(left, contents)
+
+    def _holds_stray(self, tensor: Tensor) -> bool:
+        if self._last_exit is None or tensor.numel() > _MOST_PIECES:
+            return False
+        return self.data is UNSEEN or any(map(self._is_stray, _flattened([self.data], 8)))
+
+    def _is_stray(self, number: Any) -> bool:
+        if self._last_exit is None or isinstance(number, bool) or not isinstance(number, int | float | np.number):
+            return False
+        return bool(number) and not self.tape.frames.is_literal(number)
 
     def _traced(self, number: Any, twin: Tensor) -> Any:
         self._twins.append(twin)
@@ -238,6 +272,10 @@ class RoundTrips:
             exit.came_back = True
         guessed = not (self.wants_gradient or isinstance(self.data, np.generic) or exits[0].as_numpy and from_numpy)
         return self.tape.fixed("torch.outside", tensor, [exit.value for exit in exits], guessed=guessed)
+
+
+def _is_guess(value: TapeValue) -> bool:
+    return value.producer is not None and value.producer.guessed
 
 
 def _is_total(number: float, contents: Tensor) -> bool:

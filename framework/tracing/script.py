@@ -14,10 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils.weak import WeakIdKeyDictionary
 
 from framework.ir import FreshNames, InvalidArgumentError, Program
-from framework.tracing.aliases import leaves_behind
+from framework.ops.pytorch import private
+from framework.tracing.autograd_graph import leaves_behind
+from framework.tracing.backward_calls import BackwardArguments, BackwardCall
 from framework.tracing.calls import Calls
 from framework.tracing.finish import Finished, finish
 from framework.tracing.frames import Frames, is_users
@@ -25,7 +26,7 @@ from framework.tracing.owners import Owners
 from framework.tracing.program import build_program
 from framework.tracing.recorder import Recorder
 from framework.tracing.step_function import read_loss
-from framework.tracing.tape import Tape, TapeValue, as_list
+from framework.tracing.tape import Tape
 from framework.tracing.updates import held_by
 from framework.tracing.watching import patched, watching
 
@@ -41,6 +42,7 @@ def capture_script(path: str, arguments: Sequence[str] = (), step: int = 1) -> P
     """Run the script in this process as `python path arguments` would, and stop it at its `step`th backward call."""
     with open(path, "rb"):  # a missing script is the caller's error, and no failure of the script
         pass
+    private.self_check()
     return _Script(step).capture(path, arguments)
 
 
@@ -50,9 +52,8 @@ class _Script:
         self.recorder = Recorder(Tape(Frames(), _MOST_UNUSED_OPS), only_model=True)
         self.recorder.sleeps_until = max(step - _LOOK_BACK, 0)
         self.calls = Calls(self.recorder, self._before_backward)
-        self.loss: TapeValue | None = None
+        self.call: BackwardCall | None = None
         self.notes: list[str] = []
-        self._unscaled: Any = WeakIdKeyDictionary()
         self._cleared: dict[Optimizer, int] = {}  # the epoch of each one's last zero_grad
         self._optimizers: list[Optimizer] = []
         self._roots: list[nn.Module] = []
@@ -63,11 +64,10 @@ class _Script:
         with ExitStack() as stack:
             stack.enter_context(patched(sys, "argv", [path, *arguments]))
             stack.enter_context(patched(sys, "path", [os.path.dirname(os.path.realpath(path)), *sys.path]))
-            stack.enter_context(patched(torch.amp.GradScaler, "scale", self._noting_scale()))
             stack.enter_context(patched(Optimizer, "zero_grad", self._noting_zero_grad()))
             stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
             ending = self._run(path)
-            if self.loss is None:
+            if self.call is None:
                 made = self.recorder.tape.epoch
                 count = (
                     f"after {made} backward call{'s' * (made > 1)}, not {self.step}"
@@ -75,7 +75,7 @@ class _Script:
                     else "before any backward call"
                 )
                 raise InvalidArgumentError(f"{path} {ending[0]} {count}{ending[1]}")
-            finished = finish(self.calls, self.loss)
+            finished = finish(self.calls, self.call.loss, [self.call])
         program = build_program(finished, self._owners(finished), self.recorder.aliases)
         program.notes += self.notes
         return program
@@ -95,19 +95,16 @@ class _Script:
             return "failed", f": {type(error).__name__}: {error}{place}"
         return "ended", "."
 
-    def _before_backward(self, tensors: Any, gradients: Any) -> None:
+    def _before_backward(self, arguments: BackwardArguments) -> None:
         if self.recorder.tape.epoch + 1 < self.step:
             return
-        if self.loss is None:
+        if self.call is None:
             self.recorder.wake()
-            targets = [self._unscaled.get(tensor, tensor) for tensor in as_list(tensors)]
-            if any(tensor in self._unscaled for tensor in as_list(tensors)):
-                self.notes.append("The loss is the one from before the GradScaler scaled it.")
-            weights = [None] * len(targets) if gradients is None else as_list(gradients)
-            terms = [t if w is None else (t * w.detach()).sum() for t, w in zip(targets, weights, strict=True)]
-            self.loss = read_loss(self.recorder, sum(terms[1:], terms[0]))
+            loss = read_loss(self.recorder, arguments.loss())
             self.recorder.paused = True
-            self._look_around({leaf for t in targets for leaf in (leaves_behind(t) if t.grad_fn else [t])})
+            self.call = self.calls.call_on(loss)
+            self.calls.freed.mark(loss, arguments.tensors, arguments.inputs)
+            self._look_around({leaf for t in arguments.tensors for leaf in (leaves_behind(t) if t.grad_fn else [t])})
         raise _Reached
 
     def _look_around(self, reached: set[Tensor]) -> None:
@@ -156,18 +153,6 @@ class _Script:
             if id(tensor) in self._names and tensor not in owners.attributes:
                 owners.add_parameter(tensor, self._names[id(tensor)])
         return owners
-
-    def _noting_scale(self) -> Any:
-        original = torch.amp.GradScaler.scale
-
-        def scale(scaler: Any, outputs: Any) -> Any:
-            scaled = original(scaler, outputs)
-            for after, before in zip(as_list(scaled), as_list(outputs), strict=False):
-                if isinstance(after, Tensor) and after is not before:
-                    self._unscaled[after] = before
-            return scaled
-
-        return scale
 
     def _noting_zero_grad(self) -> Any:
         original = Optimizer.zero_grad

@@ -31,15 +31,9 @@ class Undo(ExitStack):
     def keep_modules(self, modules: Iterable[nn.Module]) -> None:
         """What each module holds, whatever the step assigns. A cache's size must go back with the cache."""
         for module in modules:
-            tables: list[Any] = [
-                vars(module),
-                private.own_parameters(module),
-                private.own_buffers(module),
-                private.own_modules(module),
-            ]
-            for table in (table for table in tables if isinstance(table, dict)):  # TorchScript's are not
-                self.callback(table.update, dict(table))
-                self.callback(table.clear)
+            parts = private.own_parameters(module), private.own_buffers(module), private.own_modules(module)
+            for table in (vars(module), *parts):  # TorchScript's are no dicts
+                self._keep_table(table)
             for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
                 self.keep_tensor(tensor)
 
@@ -61,6 +55,19 @@ class Undo(ExitStack):
         if self._is_new(id(optimizer)):
             self.callback(optimizer.state.update, state)
             self.callback(optimizer.state.clear)
+            for group in optimizer.param_groups:  # a scheduler sets the rate here
+                self._keep_table(group)
+
+    def keep_attributes(self, owner: Any) -> None:
+        """Those of a scheduler or a scaler, and what its own dicts hold."""
+        if self._is_new(id(owner)):
+            for table in (vars(owner), *vars(owner).values()):
+                self._keep_table(table)
+
+    def _keep_table(self, table: Any) -> None:
+        if isinstance(table, dict):
+            self.callback(table.update, dict(table))
+            self.callback(table.clear)
 
     def _is_new(self, key: Any) -> bool:
         new = key not in self._kept

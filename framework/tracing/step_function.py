@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
+from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from framework.ir import InvalidArgumentError, Program
+from framework.ops.pytorch import private
+from framework.tracing.backward_calls import BackwardArguments, BackwardCall, loss_of, only_reports
 from framework.tracing.calls import Calls
 from framework.tracing.finish import finish
 from framework.tracing.frames import Frames
@@ -26,13 +30,15 @@ def capture(
 ) -> Program:
     """Run `step()`, which returns the loss, and record it as a Program that carries its tensors.
 
+    A step that calls backward itself is judged by the losses of those calls.
     `model` is a module, a list or dict of modules and weights, or None. Weights, buffers, `.grad` and the
     random state are left as they were, also if the step raises.
     """
     if not callable(step) or isinstance(step, nn.Module):
         raise InvalidArgumentError(f"step must be a function that returns the loss. But received {_a(step)}.")
-    owners = Owners()
-    owners.add_optimizers(_optimizers(optimizer))
+    private.self_check()
+    owners, optimizers = Owners(), _optimizers(optimizer)
+    owners.add_optimizers(optimizers)
     _add_model(owners, model)
     if any(map(nn.parameter.is_lazy, (*owners.parameters, *owners.buffers))):
         raise InvalidArgumentError("The model has lazy parameters without a shape yet. Run one forward pass first.")
@@ -42,15 +48,73 @@ def capture(
         undo.keep_modules(owners.scopes)
         for tensor in (*owners.parameters, *owners.attributes, *(owners.optimized or ())):
             undo.keep_tensor(tensor)
-        calls = Calls(Recorder(Tape(frames), undo))
+        for each in optimizers:
+            undo.keep_optimizer(each)
+        run = _StepRun(Recorder(Tape(frames), undo))
+        calls = run.calls
         try:
             with watching(calls):
-                loss = read_loss(calls.recorder, step())
+                loss, made = run.judged(step())
             _add_new_parts(owners, model, calls)
-            finished = finish(calls, loss)
+            finished = finish(calls, loss, made)
         finally:
             calls.recorder.round_trips.following = False
-    return build_program(finished, owners, calls.aliases)
+    if optimizers:
+        owners.add_optimizers(calls.updates.stepped)
+    program = build_program(finished, owners, calls.aliases)
+    if len(made) > 1:
+        program.notes.append(f"The step calls backward {len(made)} times, and the loss is the sum of those losses.")
+    if not run.made:
+        _assume_scaler(program)
+    return program
+
+
+class _StepRun:
+    def __init__(self, recorder: Recorder) -> None:
+        self.calls = Calls(recorder, self._before_backward)
+        self.made: list[BackwardCall] = []
+
+    def judged(self, returned: Any) -> tuple[TapeValue, list[BackwardCall]]:
+        """The loss to judge, and its backward calls: the step's own, or the one that its caller would make."""
+        calls, recorder = self.calls, self.calls.recorder
+        calls.functions.settle()
+        if self.made:
+            with recorder.pause():
+                value = recorder.read(returned) if isinstance(returned, Tensor) and returned.numel() == 1 else None
+            if only_reports(value, self.made, updated_since=calls.tape.epoch in calls.updates.stepped.values()):
+                return loss_of(self.made, value, calls.tape), self.made
+        loss = read_loss(recorder, returned)
+        with recorder.pause():
+            calls.freed.mark(loss, [returned])
+            return loss, [calls.call_on(loss)]
+
+    def _before_backward(self, arguments: BackwardArguments) -> None:
+        calls, recorder = self.calls, self.calls.recorder
+        if recorder.off:
+            return
+        try:
+            loss = read_loss(recorder, arguments.loss())
+        except (InvalidArgumentError, ValueError, RuntimeError):
+            return  # the call itself is about to say what is wrong with its arguments
+        with recorder.pause():
+            self.made.append(calls.call_on(loss))
+        with calls:
+            calls.functions.record_functions(history([loss]))
+
+
+def _assume_scaler(program: Program) -> None:
+    """A step that returns its loss does not show whether its caller scales it. A scaler at the call suggests so."""
+    if program.capture is None or program.capture.loss_scale != 1:
+        return
+    caller = next(Frames().users(), None)
+    if caller is None or all(var.dtype != "float16" for var in program.list_vars()):
+        return
+    names = caller.f_globals | dict(caller.f_locals)
+    for name, held in (getattr(names.get("self"), "__dict__", {}) | names).items():
+        if issubclass(type(held), GradScaler) and held.is_enabled():
+            program.capture = replace(program.capture, loss_scale=held.get_scale())
+            program.notes.append(f"The loss is taken to be scaled by the GradScaler '{name}', by {held.get_scale():g}.")
+            return
 
 
 def read_loss(recorder: Recorder, loss: Any) -> TapeValue:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from framework.ir import GradState, Source, Stop
+from framework.ir.capture import EarlierBackward
 from framework.ir.dtypes import ITEM_SIZE
 from framework.ops.pytorch import private
 from framework.tracing.frames import Frames
@@ -20,6 +21,14 @@ if TYPE_CHECKING:
     from framework.tracing.aliases import Stamp
 
 _LARGEST_DENSE = 1 << 26  # elements; a sparse tensor with more is left without a value
+
+
+@dataclass(frozen=True)
+class Detachment:
+    """A statement that took a tensor out of autograd's graph."""
+
+    how: str
+    source: Source | None
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +47,7 @@ class TapeValue:
     hint: str = ""  # what to call a leaf that no module owns
     source: Source | None = None
     returned_as: TapeValue | None = None  # for the result inside a custom Function, the result outside
+    stray: Detachment | None = None  # for a constant: a Python number in it may come from what left torch there
 
     @property
     def is_float(self) -> bool:
@@ -71,6 +81,9 @@ class Record:
     stamps: dict[str, list[Stamp]] = field(default_factory=dict)  # by slot: the tensors that autograd could save
     saves_unchecked: bool = False  # under saved-tensor hooks, autograd does not notice later writes
     saves: dict[str, set[str]] = field(default_factory=dict)  # for each input slot, the slots that its gradient needs
+    stray: Detachment | None = None  # as for a value, but of a number among its arguments
+    sequence_nr: int | None = None  # of the node that autograd made for it
+    earlier_backward: EarlierBackward | None = None
 
     @property
     def reads(self) -> Iterator[TapeValue]:
@@ -151,8 +164,9 @@ class Tape:
         record = Record(type, inputs, outputs, args, source or self.frames.here(), module, next(self.clock), **fields)
         reads = list(values_in(held for slot, held in inputs.items() if slot not in record.no_grad))
         tracked, live = any(value.tracked for value in reads), any(value.live for value in reads)
+        stray = None if live else record.stray or next((value.stray for value in reads if value.stray), None)
         for value in record.writes:
-            value.producer, value.tracked, value.live = record, tracked, live and value.is_float
+            value.producer, value.tracked, value.live, value.stray = record, tracked, live and value.is_float, stray
         self.records.append(record)
         return record
 

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -13,29 +18,54 @@ def held_by(optimizer: Optimizer) -> list[Tensor]:
     return [tensor for group in optimizer.param_groups for tensor in group["params"]]
 
 
+@dataclass
+class _RunningStep:
+    paused: bool  # whether the recorder was, outside
+    versions: list[int]
+    closure_ran: bool = False
+
+
 class Updates:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self._running: list[tuple[bool, list[int] | None]] = []
+        self.stepped: dict[Optimizer, int] = {}  # the epoch of each one's last step
+        self._running: list[_RunningStep] = []
 
-    def begin(self, optimizer: Optimizer, has_closure: bool) -> None:
-        """A closure runs the model inside the step, which is then recorded like any other code."""
-        recorder, paused = self.recorder, self.recorder.paused
+    def begin(self, optimizer: Optimizer) -> None:
+        recorder = self.recorder
         if recorder.undo:
             recorder.undo.keep_optimizer(optimizer)
-        versions = None if paused or has_closure else [private.version(tensor) for tensor in held_by(optimizer)]
-        self._running.append((paused, versions))
-        recorder.paused = paused or not has_closure
+        self._running.append(_RunningStep(recorder.paused, [*map(private.version, held_by(optimizer))]))
+        recorder.paused = True
+
+    def recorded(self, optimizer: Optimizer, closure: Callable[..., Any]) -> Callable[..., Any]:
+        """A closure runs the model inside the step. It is recorded like any other code, and the rest is not."""
+        running = self._running[-1]
+
+        @functools.wraps(closure)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            self._note_writes(optimizer, running, may_be_unseen=running.closure_ran)
+            running.closure_ran = True
+            with self.recorder.pause(running.paused):
+                return closure(*args, **kwargs)
+
+        return run
 
     def end(self, optimizer: Optimizer) -> None:
-        recorder, (paused, versions) = self.recorder, self._running.pop()
-        for tensor, version in zip(held_by(optimizer), versions or (), strict=False):
-            if tensor.grad is None or tensor not in recorder.aliases.holdings:
+        running = self._running.pop()
+        self._note_writes(optimizer, running, may_be_unseen=True)
+        self.stepped[optimizer] = self.recorder.tape.epoch
+        self.recorder.paused = running.paused
+
+    def _note_writes(self, optimizer: Optimizer, running: _RunningStep, may_be_unseen: bool) -> None:
+        aliases, tape = self.recorder.aliases, self.recorder.tape
+        before, running.versions = running.versions, [*map(private.version, held_by(optimizer))]
+        for tensor, old, new in zip(held_by(optimizer), before, running.versions, strict=False):
+            if running.paused or tensor not in aliases.holdings:
                 continue
-            if private.version(tensor) == version:  # it wrote through .data
-                recorder.aliases.memory(tensor).unseen_changes += 1
-                continue
-            recorder.aliases.read(tensor)
-            value = recorder.tape.derive("torch.update", tensor, {"self": recorder.tape.constant(tensor, "updated")})
-            recorder.aliases.write(tensor, value, recorded_by_autograd=False)
-        recorder.paused = paused
+            if new != old:
+                aliases.read(tensor)
+                value = tape.derive("torch.update", tensor, {"self": tape.constant(tensor, "updated")})
+                aliases.write(tensor, value, recorded_by_autograd=False)
+            elif may_be_unseen and tensor.grad is not None:  # it wrote through .data, or in a fused kernel
+                aliases.memory(tensor).unseen_changes += 1

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd import Function
+from torch.autograd.function import FunctionCtx
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from framework.ir import InvalidArgumentError
@@ -41,30 +44,101 @@ def watching(calls: Calls) -> Iterator[None]:
         raise InvalidArgumentError("A step is being captured already, and captures cannot be nested.")
     with _one_at_a_time, ExitStack() as stack:
         stack.enter_context(patched(_watching, "calls", calls))
-        # Neither of torch's modes sees these two. The base class catches an `apply` that was looked up earlier.
-        stack.enter_context(patched(_SingleLevelFunction, "apply", classmethod(_apply)))
+        # Neither of torch's modes sees these. In torch 2.9 they do not see a direct call of autograd.backward either.
+        _patch_functions(stack)
+        stack.enter_context(patched(torch.autograd, "backward", _watched_backward(torch.autograd.backward)))
+        for kind in _defining("scale", torch.amp.GradScaler):
+            stack.enter_context(patched(kind, "scale", _watched_scale(kind.scale)))
+        for kind in _defining("step", LRScheduler) if calls.recorder.undo else ():
+            stack.enter_context(patched(kind, "step", _undone(kind.step)))
         stack.enter_context(patched(nn.Parameter, "__new__", staticmethod(_new_parameter)))
         stack.enter_context(register_module_forward_pre_hook(_enter_module))
         stack.enter_context(register_module_forward_hook(_leave_module, always_call=True))
         stack.enter_context(register_optimizer_step_pre_hook(_before_update))
         stack.enter_context(register_optimizer_step_post_hook(_after_update))
         if torch.backends.cudnn.is_available():  # its ops could be replayed on no other machine
-            stack.callback(torch._C._set_cudnn_enabled, torch._C._get_cudnn_enabled())
-            torch._C._set_cudnn_enabled(False)
+            stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+            torch.backends.cudnn.enabled = False
         if private.COMPILER in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(calls)
         stack.enter_context(calls.recorder)
         yield
+        calls.functions.settle()
 
 
 def _current() -> Calls | None:
     return getattr(_watching, "calls", None)
 
 
-def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-    original, calls = super(_SingleLevelFunction, function).apply, _current()
-    return calls.functions.apply(function, original, *args, **kwargs) if calls else original(*args, **kwargs)
+def _defining(method: str, base: type) -> list[Any]:
+    """`base` and the classes derived from it, if they have that method of their own."""
+    kinds: list[Any] = [base]
+    for kind in kinds:
+        kinds += [each for each in kind.__subclasses__() if each not in kinds]
+    return [kind for kind in kinds if method in vars(kind)]
+
+
+def _patch_functions(stack: ExitStack) -> None:
+    """People often look `apply` up once and keep it, as in `reverse = Reversal.apply`, and that must be seen too."""
+    base, own = private.function_base.target, vars(Function)["apply"]
+
+    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+        original = super(base, function).apply if isinstance(own, classmethod) else own.__get__(None, function)
+        calls = _current()
+        return calls.functions.apply(function, original, *args, **kwargs) if calls else original(*args, **kwargs)
+
+    if isinstance(own, classmethod):  # it is written in Python, and goes on to the base class
+        stack.enter_context(patched(base, "apply", classmethod(apply)))
+        return
+    stack.enter_context(patched(Function, "apply", classmethod(apply)))
+    for function in _defining("forward", Function):
+        stack.enter_context(patched(function, "forward", staticmethod(_watched_forward(function))))
+
+
+def _watched_forward(function: Any) -> Callable[..., Any]:
+    original = function.forward
+
+    @functools.wraps(original)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if calls := _current():
+            takes_context = bool(args) and isinstance(args[0], FunctionCtx)
+            return calls.functions.forward(function, functools.partial(original, **kwargs), args, takes_context)
+        return original(*args, **kwargs)
+
+    return forward
+
+
+def _watched_backward(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def backward(*args: Any, **kwargs: Any) -> None:
+        calls = _current()
+        return calls.backward(original, args, kwargs) if calls else original(*args, **kwargs)
+
+    return backward
+
+
+def _watched_scale(original: Callable[..., Any]) -> Callable[..., Any]:
+    def scale(scaler: Any, outputs: Any) -> Any:
+        calls = _current()
+        if calls and calls.recorder.undo:
+            calls.recorder.undo.keep_attributes(scaler)
+        scaled = original(scaler, outputs)
+        if calls:
+            calls.scalings.note(scaler, outputs, scaled)
+        return scaled
+
+    return scale
+
+
+def _undone(original: Callable[..., Any]) -> Callable[..., Any]:
+    def step(scheduler: Any, *args: Any, **kwargs: Any) -> Any:
+        if (calls := _current()) and calls.recorder.undo:
+            calls.recorder.undo.keep_attributes(scheduler)
+            calls.recorder.undo.keep_optimizer(scheduler.optimizer)
+        return original(scheduler, *args, **kwargs)
+
+    return step
 
 
 _parameter_new = nn.Parameter.__new__
@@ -95,9 +169,16 @@ def _leave_module(module: nn.Module, args: Any, result: Any) -> None:
         calls.tape.modules.pop()
 
 
-def _before_update(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
-    if calls := _current():
-        calls.updates.begin(optimizer, has_closure=bool(args[1:] or kwargs.get("closure")))
+def _before_update(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+    calls = _current()
+    if calls is None:
+        return None
+    calls.updates.begin(optimizer)
+    if callable(kwargs.get("closure")):
+        return args, kwargs | {"closure": calls.updates.recorded(optimizer, kwargs["closure"])}
+    if args[1:] and callable(args[1]):  # the first is the optimizer itself
+        return (args[0], calls.updates.recorded(optimizer, args[1]), *args[2:]), kwargs
+    return None
 
 
 def _after_update(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:

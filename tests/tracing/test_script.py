@@ -162,6 +162,44 @@ def test_a_closure_and_a_layer_left_out_of_the_optimizer(capture):
     assert capture.report["diagnostics"][0]["parameters"] == ["2.weight", "2.bias"]
 
 
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "update(); optimizer.step(None)",
+        "update(); optimizer.step(closure=None)",
+        "optimizer.step(update)",
+        "optimizer.step(closure=update)",
+    ],
+)
+def test_numbers_are_checked_however_the_optimizer_was_called(capture, call, fused):
+    script = f"""
+        model, x = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1)), torch.randn(4, 2)
+        optimizer, history = torch.optim.AdamW(model.parameters(), 0.1, fused={fused}), []
+
+        def update():
+            optimizer.zero_grad()
+            loss = (model(x) * (step != 3)).square().sum().sqrt()  # blame
+            loss.backward()
+            history.append((loss, {{name: p.grad for name, p in model.named_parameters()}}))
+
+        for step in range(4):
+            {call}
+    """
+    assert capture(script, "--step", "4") == (1, ["nan-gradient"])
+    assert capture(script, "--step", "3") == (0, []) and not capture.report["skipped"]
+    assert_same_gradients(capture.program, *runpy.run_path(str(capture.script))["history"][2])
+
+
+def test_a_second_call_on_the_same_loss(capture):
+    script = """
+        loss = nn.Linear(2, 1)(torch.ones(2)).square().sum()  # blame
+        loss.backward()
+        loss.backward()
+    """
+    assert capture(script, "--step", "2") == (1, ["freed-graph"])
+
+
 @pytest.mark.parametrize(
     ("script", "options", "message"),
     [

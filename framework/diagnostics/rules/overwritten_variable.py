@@ -32,6 +32,8 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     for node in analysis.graph.nodes:
         if not node.op.captured or node.op.role != "forward" or reach.intended.isdisjoint(node.grad_outputs):
             continue
+        if (earlier := node.op.captured.earlier_backward) and earlier.freed:
+            continue  # it has nothing left to lose, and that is freed-graph
         for overwrite in node.op.captured.overwrites:
             waiting = any(values.get(name) in reach.needed for name in overwrite.needed_for)
             if waiting and overwrite.by in values and (writer := values[overwrite.by].producer):

@@ -25,6 +25,8 @@ def run_aten(name: str, overload: str, tensors: dict[str, Any], args: dict[str, 
             given[key] = torch.zeros((), dtype=value.dtype, device=device).expand(value.shape)
     if "device" in parameters:
         given["device"] = device
+    # These only ask for the same gradient in a sparse layout, and a replay has only dense tensors.
+    given |= {key: False for key in ("sparse", "sparse_grad") if key in given}
     check_arguments(plain_name(name), given)
     if name in ("view", "_unsafe_view"):
         return (_view(given),)

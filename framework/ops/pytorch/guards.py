@@ -92,8 +92,9 @@ def _cdist_backward(given: Arguments) -> None:
     x1, x2 = given["x1"], given["x2"]
     require(x1.dim() > 1 and x2.dim() > 1 and x1.shape[-1] == x2.shape[-1], "x1 and x2 must hold rows of one length.")
     batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
-    _sized(given, math.prod(batch) * x1.shape[-2] * x2.shape[-2], "grad", "cdist")
-    given.update({name: given[name].contiguous() for name in ("grad", "cdist")})
+    results = given.keys() - {"x1", "x2", "p"}  # the distances, and their gradient under its name in this torch
+    _sized(given, math.prod(batch) * x1.shape[-2] * x2.shape[-2], *results)
+    given.update({name: given[name].contiguous() for name in results})
 
 
 def _ctc_loss(given: Arguments) -> None:

@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from framework.backward.reach import walk
+from framework.backward.values import Value
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.diagnostic import Diagnostic, Related
+from framework.diagnostics.repair import try_stopping
+from framework.diagnostics.rule import Rule
+from framework.ir import Source, words
+from framework.ir.capture import EarlierBackward
+
+RULE = Rule(
+    "freed-graph",
+    "error",
+    "The backward pass meets a part of the graph that an earlier backward call has freed.",
+    example="""
+        fake = generator(z)
+        critic(fake).mean().backward()  # frees the generator's graph too
+        (-critic(fake)).mean().backward()
+    """,
+    example_is_torch=True,
+    paddle="A static program has no graph to free, so this cannot happen in one.",
+    pytorch="The error reads 'Trying to backward through the graph a second time'. Detach the shared tensor in the "
+    "loss that should not train what made it, as for a GAN's critic or a recurrent state; or compute it again; or "
+    "add the losses and call backward once.",
+)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    if analysis.program.capture is None or not _freed_on_the_way(analysis):
+        return
+    # Where this call's own part of the graph ends, and the earlier call's begins.
+    own = walk(analysis.reach.targets, lambda value: () if _earlier(value) else _inputs(value), analysis.stopped)
+    by_call: dict[Source | None, list[Value]] = {}
+    for value in sorted(own, key=lambda value: -value.order):
+        earlier = _earlier(value)
+        if earlier and any(map(_is_freed, walk([value], _inputs, analysis.stopped))):
+            by_call.setdefault(earlier.source, []).append(value)
+    for call, shared in by_call.items():
+        yield _finding(analysis, shared, call, analysis.program.capture.backward)
+
+
+def _earlier(value: Value) -> EarlierBackward | None:
+    captured = value.producer.op.captured if value.producer else None
+    return captured.earlier_backward if captured else None
+
+
+def _is_freed(value: Value) -> bool:
+    return (earlier := _earlier(value)) is not None and earlier.freed
+
+
+def _inputs(value: Value) -> list[Value]:
+    return value.producer.grad_inputs if value.producer and value in value.producer.grad_outputs else []
+
+
+def _freed_on_the_way(analysis: Analysis) -> set[Value]:
+    return {value for value in analysis.reach.intended if _is_freed(value)}
+
+
+def _finding(analysis: Analysis, shared: list[Value], earlier: Source | None, this: Source | None) -> Diagnostic:
+    names = [value.name for value in shared]
+    fix = try_stopping(analysis, shared, lambda trial: _freed_on_the_way(trial) < _freed_on_the_way(analysis))
+    if fix and not fix.loses and earlier in (this, None):
+        advice = "It is carried over from an earlier step: detach() it before this step uses it."
+    elif fix and not fix.loses:
+        advice = "Use its detach() in this loss, or add the two losses and call backward once."
+    elif earlier in (this, None):
+        advice = "It is computed once and used in several steps: compute it again in each step."
+    else:
+        advice = (
+            "If the earlier loss should not train what made it, use its detach() there. Otherwise compute it again "
+            "for this loss, or add the two losses and call backward once."
+        )
+    calls = ((earlier, "this backward call freed the graph"), (this, "this one needs it again"))
+    if earlier == this:
+        calls = ((this, "this backward call freed the graph, and needs it again the next time"), (None, ""))
+    return RULE.finding(
+        "An earlier backward call has freed a graph that this one needs, so backward() raises",
+        shared[0].producer.op if shared[0].producer else None,
+        detail=f"both calls go back through {words.listing(names)}",
+        help=advice,
+        vars=names,
+        fix=fix if fix and not fix.loses else None,
+        related=[Related(source.file, source.line, label) for source, label in calls if source],
+    )
