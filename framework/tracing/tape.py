@@ -164,7 +164,8 @@ class Tape:
         record = Record(type, inputs, outputs, args, source or self.frames.here(), module, next(self.clock), **fields)
         reads = list(values_in(held for slot, held in inputs.items() if slot not in record.no_grad))
         tracked, live = any(value.tracked for value in reads), any(value.live for value in reads)
-        stray = None if live else record.stray or next((value.stray for value in reads if value.stray), None)
+        stray = None if live else next((value.stray for value in reads if value.stray), None)
+        stray = stray or (None if tracked else record.stray)  # a number times a tensor that is followed is no stray
         for value in record.writes:
             value.producer, value.tracked, value.live, value.stray = record, tracked, live and value.is_float, stray
         self.records.append(record)

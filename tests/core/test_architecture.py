@@ -1,52 +1,108 @@
 import ast
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
+
+import framework
+from framework import formats, workbench
 
 ROOT = Path(__file__).parents[2]
 # A part may import those on earlier lines, and itself.
 LAYERS = [
     {"ir", "resources"},
+    {"dialects"},
     {"ops"},
     {"backward"},
     {"runtime"},
-    {"layers"},
+    {"layers", "measure"},
     {"formats"},
-    {"tracing"},
-    {"diagnostics"},
+    {"tracing", "diagnostics"},
     {"view", "teaching", "testing"},
-    {"cli"},
+    {"workbench", "cli"},
     {"__init__", "__main__"},
 ]
 RANK = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
-SOURCES = sorted((ROOT / "framework").rglob("*.py"))
+FRAMEWORK, APP = (
+    {path: ast.parse(path.read_text()) for path in sorted((ROOT / folder).rglob("*.py"))}
+    for folder in ("framework", "app")
+)
 
 
-def imported_parts(tree):
-    """Notebook hooks aside: they reach for the view only when a notebook asks."""
-    pending = [tree]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.FunctionDef) and node.name.startswith("_repr_"):
-            continue
-        pending += ast.iter_child_nodes(node)
-        if isinstance(node, ast.ImportFrom) and node.module == "framework":
-            yield from (alias.name if alias.name in RANK else "__init__" for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith("framework."):
-            yield node.module.split(".")[1]
-        elif isinstance(node, ast.ImportFrom | ast.Import):
-            names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-            assert not {name.split(".")[0] for name in names} & {"paddle", "streamlit"}
+def nodes(trees, kind):
+    return ((path, node) for path, tree in trees.items() for node in ast.walk(tree) if isinstance(node, kind))
+
+
+def imports(trees):
+    """Every imported name in full, also those inside functions and those for type checking."""
+    for path, node in nodes(trees, ast.Import | ast.ImportFrom):
+        assert not getattr(node, "level", 0), f"{path.name} has a relative import"
+        for alias in node.names:
+            yield path, f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+
+
+def part_of(path):
+    return path.relative_to(ROOT / "framework").parts[0].removesuffix(".py")
 
 
 def test_imports_point_one_way():
     wrong = []
-    for path in SOURCES:
-        own = path.relative_to(ROOT / "framework").parts[0].removesuffix(".py")
-        parts = imported_parts(ast.parse(path.read_text()))
-        wrong += [f"{path.name} imports {part}" for part in parts if part != own and RANK[part] >= RANK[own]]
+    for path, name in imports(FRAMEWORK):
+        top, part, *_ = (*name.split("."), "")
+        part = part if part in RANK else "__init__"
+        is_upward = top == "framework" and part != part_of(path) and RANK[part] >= RANK[part_of(path)]
+        if is_upward or top in ("paddle", "streamlit", "stopgrad", "panels"):
+            wrong.append(f"{path.name} imports {name}")
+    assert not wrong
+
+
+def test_the_app_imports_the_public_api_and_the_facade_alone():
+    allowed = {f"{each.__name__}.{name}" for each in (framework, formats, workbench) for name in each.__all__}
+    assert {name for _, name in imports(APP) if name.startswith("framework")} <= allowed
+
+
+def test_rules_know_measurements_and_not_what_made_them():
+    rules = {path: tree for path, tree in FRAMEWORK.items() if path.parent.name == "rules" or path.name == "judge.py"}
+    producers = ("framework.runtime", "framework.tracing", "framework.measure", "framework.ops.lazy", "torch")
+    found = {name for _, name in imports(rules) if name.startswith(producers)}
+    assert {name.rpartition(".")[0] for name in found} == {"framework.measure.measurements"}
+
+
+def test_nothing_tests_a_dialect_or_a_rule_an_op_by_its_name():
+    def holds_text(node):
+        return any(isinstance(each, ast.Constant) and isinstance(each.value, str) for each in ast.walk(node))
+
+    rules = {path: tree for path, tree in FRAMEWORK.items() if part_of(path) == "diagnostics"}
+    wrong = [
+        f"{path.name}:{node.lineno}"
+        for trees, subject in ((FRAMEWORK | APP, r"\bdialect(\.name)?$"), (rules, r"(op\.type|info\.kind)$"))
+        for path, node in nodes(trees, ast.Compare)
+        if holds_text(node) and any(re.search(subject, ast.unparse(each)) for each in (node.left, *node.comparators))
+    ]
+    assert not wrong
+
+
+def test_one_name_is_one_class():
+    counts = Counter(node.name for _, node in nodes(FRAMEWORK | APP, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_torchs_private_names_are_in_one_module():
+    users = {
+        path: tree
+        for path, tree in FRAMEWORK.items()
+        if part_of(path) in ("ops", "tracing", "measure", "runtime") and path.name != "private.py"
+    }
+    wrong = [name for _, name in imports(users) if name.startswith("torch") and "._" in name]
+    wrong += [
+        f"{path.name}: {ast.unparse(node)}"
+        for path, node in nodes(users, ast.Attribute)
+        if re.fullmatch(r"_[A-Za-z]\w*", node.attr) and node.attr != "_index"  # an Operator's
+        if ast.unparse(node.value) not in ("self", "sys", "os")
+    ]
     assert not wrong
 
 

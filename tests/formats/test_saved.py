@@ -8,9 +8,10 @@ import zipfile
 import numpy as np
 import pytest
 
+from framework import diagnose
 from framework.formats import load, load_files, save, to_bytes
-from framework.ir import Dialect, FormatError, Operator, Origin, Program, Source, Stop, Variable
-from framework.ir.capture import Capture
+from framework.ir import Dialect, FormatError, GradState, Operator, Origin, Program, Slot, Source, Stop, Variable
+from framework.ir.capture import Capture, CapturedOp, EarlierBackward, Overwrite, Signature, Skipped
 from tests.formats.samples import DATA, refusal, zipped
 
 ATTRS = {"nan": math.nan, "low": -math.inf, "z": 1j, "nested": {"tensor": [1, None], 2: True}, "text": "\udc80 模"}
@@ -64,6 +65,34 @@ def test_every_field_comes_back():
     assert described(reopened(full_program())) == described(full_program())
 
 
+def test_what_a_capture_learned_comes_back():
+    program = full_program()
+    forward, source = program.global_block().ops[0], program.var("w").source
+    program.capture = Capture(source, 1024.0, (Skipped("dead-loss-term", "a reason"),))
+    slots = (Slot("X", many=True), Slot("Y", optional=True)), (Slot("Out", optional=True),)
+    signature = Signature("mul", *slots, GradState.ZERO, frozenset({"Y"}), "Tensor", "scale", "a reason")
+    forward.captured = CapturedOp(signature, (Overwrite("w", ("w",), "y"),), EarlierBackward(source, True))
+    assert described(reopened(program)) == described(program)
+    program.capture = None
+    assert reopened(program).capture is None
+
+
+@pytest.mark.parametrize(
+    ("name", "codes", "norm"), [("overwritten", ["overwritten-variable"], None), ("custom_backward", [], 13.0)]
+)
+def test_a_step_that_the_first_release_captured_still_opens(name, codes, norm):
+    """Commit 2328885 wrote these. In the second, a Function reverses the gradient of w = [2.5, 6] in sum(w * w)."""
+    program = load(DATA / f"version1_{name}.stopgrad")
+    report = diagnose(program)
+    assert [each.code for each in report.findings] == codes and program.capture == Capture()
+    assert all(op.captured and op.attrs.keys() <= {"args"} for op in program.all_ops())
+    assert norm is None or (report.parameters["w"].norm, report.numbers.gradients["w"].sample) == (norm, (-5, -12))
+    with zipfile.ZipFile(DATA / f"version1_{name}.stopgrad") as archive:
+        blocks = json.loads(archive.read("stopgrad.json"))["blocks"]
+    again = json.loads(members(program)["stopgrad.json"])["blocks"]
+    assert [op["attrs"] for op in again[0]["ops"]] == [op["attrs"] for op in blocks[0]["ops"]]
+
+
 def test_a_version_1_file_still_opens():
     assert described(load(DATA / "version1.stopgrad")) == described(full_program())
 
@@ -100,6 +129,7 @@ def test_shared_stacks_and_tied_weights_are_stored_once():
     [
         (lambda manifest: manifest.update(version=2), "Upgrade stopgrad"),
         (lambda manifest: manifest.update(dialect="other"), "damaged"),
+        (lambda manifest: manifest["capture"].update(loss_scale=0.0), "damaged"),
         (lambda manifest: manifest["blocks"][1].update(parent=1), "cyclic"),
         (lambda manifest: manifest["blocks"][0]["ops"][0].update(forward=[0, 1]), "damaged"),
         (lambda manifest: manifest["tensors"][0].update(shape=[10**12]), "damaged"),
