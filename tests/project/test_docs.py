@@ -11,6 +11,7 @@ import pytest
 
 import framework
 from framework.cli import main
+from framework.formats import load_files, to_bytes
 from framework.formats.spec import compare
 from framework.ir import limits
 from framework.ops import registry
@@ -94,10 +95,10 @@ def test_the_text_forms_example_is_healthy():
     assert not report.findings and not report.skipped
 
 
-def test_the_new_op_and_rule_of_the_guide_work(monkeypatch):
+def test_the_new_op_rule_and_dialect_of_the_guide_work(monkeypatch):
     monkeypatch.setattr(registry, "_OPS", {})
-    op, rule = {}, {}
-    for snippet, names in zip(snippets("docs/extending.md", "python"), (op, rule), strict=True):
+    op, rule, added = {}, {}, {}
+    for snippet, names in zip(snippets("docs/extending.md", "python"), (op, rule, added), strict=True):
         exec(snippet, names)
     x = op["torch"].tensor(0.3, requires_grad=True)
     op["snake"](x, alpha=2.0).backward()
@@ -105,6 +106,10 @@ def test_the_new_op_and_rule_of_the_guide_work(monkeypatch):
     monkeypatch.undo()
     (finding,) = rule["check"](analysed(text(rule["RULE"].example_code)))
     assert finding.parameters == ["w"]
+    program = framework.load(ROOT / "sample_programs/paddle2_dequantize")
+    program.dialect = added["LENIENT"]
+    (finding,) = framework.diagnose(load_files({"saved": to_bytes(program)})).findings
+    assert finding.code == "non-differentiable" and "constant(f(x) - x)" in finding.help
 
 
 @pytest.mark.parametrize("name", PAGES)
