@@ -34,9 +34,8 @@ class Calls(TorchFunctionMode):
         self.freed, self.scalings = FreedNodes(), Scalings(recorder)
         self.before_backward = before_backward
         self._in_backward = False
-        self.rewrapped: dict[
-            Tensor, tuple[TapeValue, TapeValue]
-        ] = {}  # nn.Parameter(tensor): as a cut, and as a new leaf
+        # For nn.Parameter(tensor): the value as a cut, and as a new leaf.
+        self.rewrapped: dict[Tensor, tuple[TapeValue, TapeValue]] = {}
         self._handlers: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(("detach", "get data", "__deepcopy__"), self._detach),
             **dict.fromkeys((*_NUMBER_EXITS, *_ARRAY_EXITS), self._leave),

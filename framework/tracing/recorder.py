@@ -173,11 +173,8 @@ class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
         return returned
 
     def _record(self, schema: Schema, given: dict[str, Any], inputs: TapeSlots, results: dict[str, Any]) -> Record:
-        if (
-            schema.name == "rsub"
-            and not isinstance(given["other"], Tensor)
-            and given["other"] in self.round_trips.operands
-        ):
+        other = given.get("other")
+        if schema.name == "rsub" and not isinstance(other, Tensor) and other in self.round_trips.operands:
             schema = schema_of(torch.ops.aten.rsub.Tensor)  # in `number - x`, the number is a term like any other
         args = {name: encode(value) for name, value in given.items() if name not in inputs and name not in _PLACEMENT}
         first = next(iter(results.values()))
