@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from framework.diagnostics.report import Report
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_RAISING = ("freed-graph", "overwritten-variable")  # our replay gets past these, and the real call does not
 
 
 def printable(text: str) -> str:
@@ -51,6 +52,8 @@ def summary(report: Report) -> str:
     unchecked = f"; not checked: {', '.join(checks)}" if checks else ""
     if not report.backward_builds:
         return f"{found}{ignored}. The backward pass cannot be built{unchecked}."
+    if any(each.code in _RAISING for each in report.findings):
+        return f"{found}{ignored}. The backward call raises{unchecked}."
     states = Counter(state.state for state in report.parameters.values())
     reached, total = states["learns"] + states["zero"], len(report.parameters) - states["frozen"]
     frozen = f"; {states['frozen']} frozen" if states["frozen"] else ""

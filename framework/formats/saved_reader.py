@@ -12,6 +12,7 @@ from framework.formats.integrity import check_blocks
 from framework.ir import (
     Block,
     Dialect,
+    FormatError,
     GradState,
     InvalidArgumentError,
     Operator,
@@ -177,7 +178,7 @@ def _dialect(name: Any) -> Dialect:
     try:
         return Dialect.named(name)
     except InvalidArgumentError:
-        raise ValueError("not a dialect") from None
+        raise FormatError(f"Its dialect, {name!r:.60}, is unknown: it is damaged, or needs a newer stopgrad.") from None
 
 
 def _a(kind: type[T], value: Any) -> T:

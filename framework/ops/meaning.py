@@ -10,6 +10,8 @@ class Meaning(enum.Enum):
     """Each value lists kinds: registered ops, and the captured ops that no registered op is like."""
 
     ADDS = "elementwise_add elementwise_sub sum combine stack"
+    JOINS = "stack concat overwrite copy fill"  # puts values side by side in one tensor
+    MOVES = "reshape2 window select dot mv"  # rearranges them, or weights and adds them
     SCALES = "scale assign"  # by a constant, which may be 1
     TOTALS = "mean reduce_mean reduce_sum"
     REDUCES = f"{TOTALS} reduce_max reduce_min reduce_amax reduce_amin reduce_prod"

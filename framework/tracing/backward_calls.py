@@ -1,4 +1,4 @@
-"""Which loss a step is judged by, when the step has called backward itself."""
+"""A backward call: its arguments, the state that it met, and what its loss has to do with another."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ class BackwardArguments:
         names = ("tensors", *("inputs",) * is_grad, "gradient", "retain_graph", "create_graph")
         given = dict(zip(names, args, strict=False)) | kwargs
         tensors, inputs = as_list(given.get("tensors")), given.get("inputs")
-        gradients = next((given[key] for key in ("gradient", "grad_tensors") if given.get(key) is not None), None)
+        gradients = next(
+            (given[key] for key in ("gradient", "grad_tensors", "grad_outputs") if given.get(key) is not None), None
+        )
         retains = given.get("create_graph") if given.get("retain_graph") is None else given["retain_graph"]
         return cls(
             tensors,
@@ -52,12 +54,11 @@ class BackwardCall:
     order: int
     frozen: Set[Tensor]
     records: list[Record]  # all since the call before, those that the loss does not use included
+    inputs: Set[Tensor]  # if there are any, the call computes only their gradients
 
 
-def only_reports(returned: TapeValue | None, calls: list[BackwardCall], updated_since: bool) -> bool:
+def only_reports(returned: TapeValue, calls: list[BackwardCall]) -> bool:
     """Whether what the step returns only tells of these calls' losses, and is no new loss to call backward on."""
-    if returned is None or (updated_since and not returned.live):
-        return True
     spent = {value for call in calls for record in term_records(call.loss) for value in record.reads}
     spent |= {call.loss for call in calls}
     numbers = {value for value in spent if math.prod(value.shape) == 1}

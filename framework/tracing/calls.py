@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -19,20 +19,25 @@ from framework.tracing.scaling import Scalings
 from framework.tracing.tape import TapeValue
 from framework.tracing.updates import Updates
 
+Listener = Callable[[BackwardArguments], None]
+
 _NUMBER_EXITS = {"item": ".item()", "__float__": "float()", "__int__": "int()"}
-_ARRAY_EXITS = {"numpy": ".numpy()", "__array__": ".numpy()", "tolist": ".tolist()"}
+_ARRAY_EXITS = {"numpy": ".numpy()", "__array__": ".numpy()", "__dlpack__": "DLPack", "tolist": ".tolist()"}
 _CONSTRUCTORS = {"tensor": 0, "as_tensor": 0, "asarray": 0, "new_tensor": 1, "new": 1}  # where their data is
 
 
 class Calls(TorchFunctionMode):
     """`before_backward` is given the arguments of each backward call. It may raise to prevent it."""
 
-    def __init__(self, recorder: Recorder, before_backward: Callable[[BackwardArguments], None]) -> None:
+    def __init__(
+        self, recorder: Recorder, before_backward: Listener, before_grad: Listener = lambda arguments: None
+    ) -> None:
         super().__init__()
         self.recorder, self.aliases, self.tape = recorder, recorder.aliases, recorder.tape
         self.functions, self.updates = Functions(recorder), Updates(recorder)
         self.freed, self.scalings = FreedNodes(), Scalings(recorder)
-        self.before_backward = before_backward
+        self.before_backward, self.before_grad = before_backward, before_grad
+        self.failure: Exception | None = None  # what the last backward call raised
         self._in_backward = False
         # For nn.Parameter(tensor): the value as a cut, and as a new leaf.
         self.rewrapped: dict[Tensor, tuple[TapeValue, TapeValue]] = {}
@@ -56,7 +61,10 @@ class Calls(TorchFunctionMode):
         if recorder.off:
             return func(*args, **kwargs)
         if func is torch.autograd.grad:
-            self._note_freeing(BackwardArguments.of(args, kwargs, is_grad=True))
+            arguments = BackwardArguments.of(args, kwargs, is_grad=True)
+            if not self.functions.trying:
+                self.before_grad(arguments)
+            self._note_freeing(arguments)
         # torch.func's wrappers never reach the recorder, which sees the ops on the tensors inside them.
         if name in self._handlers and args and isinstance(args[0], Tensor) and not private.is_transformed(args[0]):
             with recorder.pause(), private.without_subclasses():
@@ -162,16 +170,20 @@ class Calls(TorchFunctionMode):
         try:
             with self.recorder.pause():
                 func(*args, **kwargs)
+        except Exception as error:
+            self.failure = error
+            raise
         finally:
             self._in_backward = False
         self.recorder.start_epoch()
         self.functions.forget_unreachable()
         self.rewrapped.clear()
 
-    def call_on(self, loss: TapeValue) -> BackwardCall:
+    def call_on(self, loss: TapeValue, inputs: Iterable[Any] = ()) -> BackwardCall:
         """A backward call on `loss`, made now."""
         frozen = {tensor for tensor in self.recorder.freezes if not tensor.requires_grad}
-        return BackwardCall(loss, self.tape.frames.here(), next(self.tape.clock), frozen, [*self.tape.records])
+        wanted = {tensor for tensor in inputs if isinstance(tensor, Tensor)}
+        return BackwardCall(loss, self.tape.frames.here(), next(self.tape.clock), frozen, [*self.tape.records], wanted)
 
     def _note_freeing(self, arguments: BackwardArguments) -> None:
         if not arguments.retains and not self.recorder.off:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from torch import nn
 
 from framework.ir import GradState
-from framework.ir.capture import Capture
+from framework.ir.capture import Capture, Skipped
 from framework.ops.pytorch import private
 from framework.tracing.backward_calls import BackwardCall
 from framework.tracing.calls import Calls
@@ -39,14 +39,16 @@ class Finished:
     capture: Capture
 
 
-def finish(calls: Calls, loss: TapeValue, made: list[BackwardCall]) -> Finished:
+def finish(calls: Calls, loss: TapeValue, made: list[BackwardCall], skipped: Iterable[Skipped] = ()) -> Finished:
     """`made` are the backward calls that `loss` stands for. Each op is judged as of the first that goes through it."""
     recorder, tape = calls.recorder, calls.tape
     call_of = {record: call for call in reversed(made) for record in history([call.loss])}
-    loss, scale = calls.scalings.take_off(loss)
+    scale = calls.scalings.factor(made[0].loss)
+    loss = calls.scalings.take_off([call.loss for call in made], loss)
     others = [record for record in made[0].records if not record.optional]
     _drop_guesses(loss)
-    capture = Capture(made[-1].source, scale or 1.0, (*private.self_check(), *dict.fromkeys(unfollowed_terms(loss))))
+    skipped = (*skipped, *private.self_check(), *_left_out(made), *unfollowed_terms(loss))
+    capture = Capture(made[-1].source, scale, tuple(dict.fromkeys(skipped)))
     needed = history([loss])
     if calls.functions.has_work(needed):
         with watching(calls), recorder.pause(False):
@@ -72,6 +74,19 @@ def finish(calls: Calls, loss: TapeValue, made: list[BackwardCall]) -> Finished:
     if tape.epoch or recorder.only_model:
         records = _from_latest_weights(records, loss)
     return Finished(records, loss, overwrites, capture)
+
+
+def _left_out(made: list[BackwardCall]) -> Iterator[Skipped]:
+    """The program's backward pass goes to every weight, and a call with `inputs` does not."""
+    if not all(call.inputs for call in made):
+        return
+    reads = (value for record in history(call.loss for call in made) for value in record.reads)
+    weights = {value.tensor for value in reads if value.live and isinstance(value.tensor, nn.Parameter)}
+    if others := weights.difference(*(call.inputs for call in made)):
+        reason = (
+            f"the call at {made[-1].source} names its inputs, and gives no gradient to {len(others)} of the weights"
+        )
+        yield Skipped("gradient-blocked", reason)
 
 
 def _drop_guesses(loss: TapeValue) -> None:

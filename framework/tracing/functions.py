@@ -48,6 +48,8 @@ class Functions:
 
     def apply(self, function: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         recorder = self.recorder
+        if torch.is_grad_enabled() and any(isinstance(each, Tensor) and each.requires_grad for each in args):
+            recorder.wake()  # else its forward would, too late to be known as a Function's
         if recorder.off or private.in_transform():
             return original(*args, **kwargs)
         if function is CheckpointFunction:
@@ -166,7 +168,9 @@ class Functions:
             stand_ins = [found.get(id(each)) or _zeros_like(each) for each in _each(returned)]
             self._applied[record] = Applied(node, positions, stand_ins, tensors)
             record.sequence_nr = private.sequence_nr(node)
-            kept = [tensor for tensor in _saved(node) or () if tensor in self.aliases.holdings]
+            # A result that it saved comes back as another tensor on the same memory.
+            saved = [next((t for t in tensors if _is_same(t, each)), each) for each in _saved(node) or ()]
+            kept = [tensor for tensor in saved if tensor in self.aliases.holdings]
             record.stamps, record.saves = {"saved": [*map(self.aliases.stamp, kept)]}, {"self": {"saved"}}
 
     def _try_function(self, record: Record, call: Applied) -> None:
@@ -298,6 +302,10 @@ def _each(returned: Any) -> list[Any]:
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _is_same(result: Tensor, saved: Tensor) -> bool:
+    return saved.grad_fn is result.grad_fn and saved.output_nr == result.output_nr
 
 
 def _zeros_like(value: Any) -> Tensor | None:

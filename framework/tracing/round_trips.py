@@ -60,8 +60,8 @@ class RoundTrips:
         self._last_exit = None
 
     def note_exit(self, value: TapeValue, how: str) -> None:
-        """Logging the loss of the step before does not count."""
-        if value.tracked and (value.epoch == self.tape.epoch or value.producer is None):
+        """A test such as `if x.isnan().any()` does not count, nor does logging the loss of the step before."""
+        if value.tracked and value.dtype != torch.bool and (value.epoch == self.tape.epoch or value.producer is None):
             self._last_exit = Detachment(how, self.tape.frames.here())
 
     def note_look(self, inputs: TapeSlots) -> None:

@@ -24,16 +24,19 @@ class Scalings:
                 if isinstance(after, Tensor) and after is not before:
                     self._unscaled[self.recorder.read(after)] = self.recorder.read(before), scaler.get_scale()
 
-    def take_off(self, loss: TapeValue) -> tuple[TapeValue, float | None]:
-        """The loss without the factor, also if it was divided or added to afterwards; and the factor, if any."""
-        records = term_records(loss)
-        scaled = [
-            value for value in (loss, *(v for record in records for v in record.reads)) if value in self._unscaled
-        ]
-        originals = {value: self._unscaled[value][0] for value in scaled}
-        for record in records:
+    def factor(self, loss: TapeValue) -> float:
+        return next((self._unscaled[value][1] for value in self._scaled_in(loss)), 1.0)
+
+    def take_off(self, given: list[TapeValue], loss: TapeValue) -> TapeValue:
+        """`loss` without the factor, also if it was divided or added to afterwards. `given` went to backward."""
+        originals = {value: self._unscaled[value][0] for each in given for value in self._scaled_in(each)}
+        for record in term_records(loss):
             record.redirect(originals)
-        for value in scaled:
+        for value in originals:
             if value.producer:
                 value.producer.optional = True
-        return originals.get(loss, loss), self._unscaled[scaled[0]][1] if scaled else None
+        return originals.get(loss, loss)
+
+    def _scaled_in(self, loss: TapeValue) -> list[TapeValue]:
+        values = (loss, *(value for record in term_records(loss) for value in record.reads))
+        return [value for value in values if value in self._unscaled]

@@ -22,10 +22,10 @@ from framework.tracing.backward_calls import BackwardArguments, BackwardCall
 from framework.tracing.calls import Calls
 from framework.tracing.finish import Finished, finish
 from framework.tracing.frames import Frames, is_users
+from framework.tracing.own_calls import read_loss
 from framework.tracing.owners import Owners
 from framework.tracing.program import build_program
 from framework.tracing.recorder import Recorder
-from framework.tracing.step_function import read_loss
 from framework.tracing.tape import Tape
 from framework.tracing.updates import held_by
 from framework.tracing.watching import patched, watching
@@ -102,7 +102,7 @@ class _Script:
             self.recorder.wake()
             loss = read_loss(self.recorder, arguments.loss())
             self.recorder.paused = True
-            self.call = self.calls.call_on(loss)
+            self.call = self.calls.call_on(loss, arguments.inputs)
             self.calls.freed.mark(loss, arguments.tensors, arguments.inputs)
             self._look_around({leaf for t in arguments.tensors for leaf in (leaves_behind(t) if t.grad_fn else [t])})
         raise _Reached

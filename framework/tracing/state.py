@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
 
 from framework.ops.pytorch import private
 from framework.tracing.aliases import has_memory, layout_of
@@ -59,10 +60,13 @@ class Undo(ExitStack):
                 self._keep_table(group)
 
     def keep_attributes(self, owner: Any) -> None:
-        """Those of a scheduler or a scaler, and what its own dicts hold."""
+        """Those of a scheduler or a scaler, what its own dicts hold, and the schedulers that it chains."""
         if self._is_new(id(owner)):
             for table in (vars(owner), *vars(owner).values()):
                 self._keep_table(table)
+                for inner in table if isinstance(table, list) else ():
+                    if isinstance(inner, LRScheduler):
+                        self.keep_attributes(inner)
 
     def _keep_table(self, table: Any) -> None:
         if isinstance(table, dict):

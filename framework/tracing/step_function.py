@@ -13,15 +13,15 @@ from torch.optim import Optimizer
 
 from framework.ir import InvalidArgumentError, Program
 from framework.ops.pytorch import private
-from framework.tracing.backward_calls import BackwardArguments, BackwardCall, loss_of, only_reports
 from framework.tracing.calls import Calls
 from framework.tracing.finish import finish
 from framework.tracing.frames import Frames
+from framework.tracing.own_calls import OwnCalls, described
 from framework.tracing.owners import Owners, named_contents
 from framework.tracing.program import build_program
 from framework.tracing.recorder import Recorder
 from framework.tracing.state import Undo
-from framework.tracing.tape import Tape, TapeValue, history
+from framework.tracing.tape import Tape, history
 from framework.tracing.watching import watching
 
 
@@ -35,7 +35,7 @@ def capture(
     random state are left as they were, also if the step raises.
     """
     if not callable(step) or isinstance(step, nn.Module):
-        raise InvalidArgumentError(f"step must be a function that returns the loss. But received {_a(step)}.")
+        raise InvalidArgumentError(f"step must be a function that returns the loss. But received {described(step)}.")
     private.self_check()
     owners, optimizers = Owners(), _optimizers(optimizer)
     owners.add_optimizers(optimizers)
@@ -50,13 +50,13 @@ def capture(
             undo.keep_tensor(tensor)
         for each in optimizers:
             undo.keep_optimizer(each)
-        run = _StepRun(Recorder(Tape(frames), undo))
-        calls = run.calls
+        own = OwnCalls(Recorder(Tape(frames), undo))
+        calls = own.calls
         try:
             with watching(calls):
-                loss, made = run.judged(step())
+                loss, made = own.run(step)
             _add_new_parts(owners, model, calls)
-            finished = finish(calls, loss, made)
+            finished = finish(calls, loss, made, own.skipped)
         finally:
             calls.recorder.round_trips.following = False
     if optimizers:
@@ -64,42 +64,9 @@ def capture(
     program = build_program(finished, owners, calls.aliases)
     if len(made) > 1:
         program.notes.append(f"The step calls backward {len(made)} times, and the loss is the sum of those losses.")
-    if not run.made:
+    if not own.made:
         _assume_scaler(program)
     return program
-
-
-class _StepRun:
-    def __init__(self, recorder: Recorder) -> None:
-        self.calls = Calls(recorder, self._before_backward)
-        self.made: list[BackwardCall] = []
-
-    def judged(self, returned: Any) -> tuple[TapeValue, list[BackwardCall]]:
-        """The loss to judge, and its backward calls: the step's own, or the one that its caller would make."""
-        calls, recorder = self.calls, self.calls.recorder
-        calls.functions.settle()
-        if self.made:
-            with recorder.pause():
-                value = recorder.read(returned) if isinstance(returned, Tensor) and returned.numel() == 1 else None
-            if only_reports(value, self.made, updated_since=calls.tape.epoch in calls.updates.stepped.values()):
-                return loss_of(self.made, value, calls.tape), self.made
-        loss = read_loss(recorder, returned)
-        with recorder.pause():
-            calls.freed.mark(loss, [returned])
-            return loss, [calls.call_on(loss)]
-
-    def _before_backward(self, arguments: BackwardArguments) -> None:
-        calls, recorder = self.calls, self.calls.recorder
-        if recorder.off:
-            return
-        try:
-            loss = read_loss(recorder, arguments.loss())
-        except (InvalidArgumentError, ValueError, RuntimeError):
-            return  # the call itself is about to say what is wrong with its arguments
-        with recorder.pause():
-            self.made.append(calls.call_on(loss))
-        with calls:
-            calls.functions.record_functions(history([loss]))
 
 
 def _assume_scaler(program: Program) -> None:
@@ -117,25 +84,11 @@ def _assume_scaler(program: Program) -> None:
             return
 
 
-def read_loss(recorder: Recorder, loss: Any) -> TapeValue:
-    with recorder.pause():
-        if not isinstance(loss, Tensor):
-            advice = " Return the tensor itself, without .item()." if isinstance(loss, float) else ""
-            raise InvalidArgumentError(
-                f"The step must return the loss as a tensor. But it returned {_a(loss)}.{advice}"
-            )
-        if loss.numel() != 1:
-            raise InvalidArgumentError(
-                f"The loss must be one number. But it has shape {list(loss.shape)}; take its mean() or sum()."
-            )
-        return recorder.read(loss)
-
-
 def _add_model(owners: Owners, model: Any) -> None:
     parts = list(named_contents("", model))
     if model is not None and not parts:
         raise InvalidArgumentError(
-            f"model must be a torch.nn.Module, several of them, or None. But received {_a(model)}."
+            f"model must be a torch.nn.Module, several of them, or None. But received {described(model)}."
         )
     for name, part in parts:
         if isinstance(part, nn.Module):
@@ -170,11 +123,6 @@ def _optimizers(given: Any) -> list[Optimizer]:
     for each in optimizers:
         if not hasattr(each, "param_groups"):
             raise InvalidArgumentError(
-                f"optimizer must be a torch optimizer, or a list of them. But received {_a(each)}."
+                f"optimizer must be a torch optimizer, or a list of them. But received {described(each)}."
             )
     return optimizers
-
-
-def _a(value: Any) -> str:
-    name = "float" if isinstance(value, float) else type(value).__name__
-    return "None" if value is None else f"a value of type {name}"

@@ -28,7 +28,7 @@ class _RunningStep:
 class Updates:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.stepped: dict[Optimizer, int] = {}  # the epoch of each one's last step
+        self.stepped: dict[Optimizer, int] = {}  # when each one last stepped, by the tape's clock
         self._running: list[_RunningStep] = []
 
     def begin(self, optimizer: Optimizer) -> None:
@@ -54,7 +54,7 @@ class Updates:
     def end(self, optimizer: Optimizer) -> None:
         running = self._running.pop()
         self._note_writes(optimizer, running, may_be_unseen=True)
-        self.stepped[optimizer] = self.recorder.tape.epoch
+        self.stepped[optimizer] = next(self.recorder.tape.clock)
         self.recorder.paused = running.paused
 
     def _note_writes(self, optimizer: Optimizer, running: _RunningStep, may_be_unseen: bool) -> None:

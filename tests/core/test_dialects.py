@@ -57,7 +57,7 @@ def test_being_captured_and_being_pytorch_are_different_questions():
 
 def test_every_meaning_names_a_real_op():
     kinds = {kind for meaning in Meaning for kind in meaning.value.split()}
-    assert kinds - registry().keys() - ALLOWED == {"update"}  # an optimizer's step, which a capture makes up
+    assert kinds - registry().keys() - ALLOWED == {"update", "overwrite", "window"}  # a capture makes these up
 
 
 @pytest.mark.parametrize("kind", ["gelu", "leaky_relu", "lerp", "generate_proposals_v2", "truncated_gaussian_random"])

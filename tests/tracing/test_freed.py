@@ -92,7 +92,7 @@ def test_the_shared_tensor_is_blamed_and_both_calls_are_related(tmp_path):
     (finding,) = report.findings
     assert (finding.code, finding.source.line, finding.fix) == ("freed-graph", 5, None)
     assert [each.line for each in finding.related] == [6, 8] and "detach()" in finding.help
-    assert f"{script}:6: this backward call freed the graph" in str(report)
+    assert f"{script}:6: this call freed the graph" in str(report)
     (result,) = to_sarif(report, "train.py")["runs"][0]["results"]
     assert [each["physicalLocation"]["region"]["startLine"] for each in result["relatedLocations"]] == [6, 8]
 

@@ -32,10 +32,18 @@ def make_scaler(**options):
     return torch.amp.GradScaler("cpu", **options)
 
 
-@pytest.mark.parametrize("way", ["backward", "divided afterwards", "returned scaled", "scaled by the caller"])
+@pytest.mark.parametrize(
+    "way", ["backward", "whole step", "divided afterwards", "returned scaled", "scaled by the caller"]
+)
 def test_the_gradients_are_those_that_the_scaler_unscales(way):
     (net, loss), scaler = faint(), make_scaler()
+
+    def whole_step():
+        scaler.scale(value := loss()).backward()
+        return value
+
     step = {
+        "whole step": whole_step,
         "backward": lambda: scaler.scale(loss()).backward(),
         "divided afterwards": lambda: (scaler.scale(loss() * 4) / 4).backward(),
         "returned scaled": lambda: scaler.scale(loss()),

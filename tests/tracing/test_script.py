@@ -191,6 +191,22 @@ def test_numbers_are_checked_however_the_optimizer_was_called(capture, call, fus
     assert_same_gradients(capture.program, *runpy.run_path(str(capture.script))["history"][2])
 
 
+@pytest.mark.parametrize(
+    "made", ["model.bias * 2", "Squared.apply(model.bias)", "checkpoint(torch.tanh, model.bias, use_reentrant=True)"]
+)
+def test_a_tensor_that_is_computed_once_before_the_loop(capture, made):
+    script = f"""
+        from torch.utils.checkpoint import checkpoint
+        from tests.tracing.test_whole_steps import Squared
+        model = nn.Linear(2, 1)
+        offset = {made}  # blame
+        for _ in range(2):
+            (model(torch.ones(2)) + offset).square().sum().backward()
+    """
+    assert capture(script, "--step", "2") == (1, ["freed-graph"])
+    assert "compute it again" in capture.report["diagnostics"][0]["help"]
+
+
 def test_a_second_call_on_the_same_loss(capture):
     script = """
         loss = nn.Linear(2, 1)(torch.ones(2)).square().sum()  # blame

@@ -12,11 +12,19 @@ from framework.tracing.script import capture_script
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
+
+def written(loss, p):
+    terms = torch.zeros(2)
+    terms[0], terms[1] = loss, p
+    return terms.sum()
+
+
 EXITS = {
     "float": float,
     "item": lambda p: p.item(),
     "tolist": lambda p: p.tolist(),
     "numpy": lambda p: float(p.detach().numpy()),
+    "dlpack": lambda p: float(np.from_dlpack(p.detach())),
     "text": lambda p: float(f"{p:.5f}"),
     "int": lambda p: int(p * 1000),
 }
@@ -32,6 +40,11 @@ ENTRIES = {
     "added": lambda loss, p: loss + p,
     "subtracted from": lambda loss, p: (p - loss) * -0.5,
     "as a tensor": lambda loss, p: loss + 0.1 * torch.tensor(p),
+    "weighted in a stack": lambda loss, p: (
+        torch.stack([loss, torch.tensor(p).float()]) * torch.tensor([1, 0.1])
+    ).sum(),
+    "in a dot product": lambda loss, p: torch.stack([loss, torch.tensor(p).float()]) @ torch.tensor([1, 0.1]),
+    "written into a tensor": written,
     "filled": lambda loss, p: loss + torch.full((), p),
     "stacked": lambda loss, p: torch.stack([loss, torch.tensor([p]).float()[0]]).sum(),
 }
@@ -70,6 +83,8 @@ MARGIN = 0.37
     "loss",
     [
         lambda loss, size: loss + MARGIN,  # nothing left torch
+        lambda loss, size: -torch.distributions.Normal(loss, 1.0).log_prob(size),  # it only tests its arguments
+        lambda loss, size: (float(size), written(loss, size))[1],
         lambda loss, size: (float(size), loss + 1e-3 + 2)[1],  # literals
         lambda loss, size: (float(size), sum([loss, MARGIN * size]))[1],  # a weight, and no term
         lambda loss, size: (loss + MARGIN, float(size))[0],  # logged afterwards

@@ -224,11 +224,88 @@ def test_an_attack_inside_the_step_does_not_hide_a_loss_without_a_gradient():
     assert [each.code for each in framework.diagnose(framework.capture(net, step)).findings] == ["loss-has-no-gradient"]
 
 
+def test_a_returned_metric_is_not_taken_for_the_loss():
+    net, x = mlp(4, 4, 1), torch.randn(8, 4)
+    optimizer = torch.optim.Adam(net.parameters())
+
+    def step():
+        out = net(x)
+        out.square().mean().backward()
+        optimizer.step()
+        return out.abs().mean()
+
+    clean(framework.capture(net, step, optimizer))
+
+
+@pytest.mark.parametrize("returned", ["the loss", "detached"])
+def test_gradients_from_autograd_grad(returned):
+    net, x = mlp(4, 4, 1), torch.randn(8, 4)
+    optimizer = torch.optim.Adam(net.parameters())
+
+    def step():
+        loss = net(x).square().mean()
+        for weight, gradient in zip(net.parameters(), torch.autograd.grad(loss, [*net.parameters()]), strict=True):
+            weight.grad = gradient
+        optimizer.step()
+        return RETURNED[returned](loss)
+
+    clean(framework.capture(net, step, optimizer))
+
+
+@pytest.mark.parametrize(("way", "said"), [("another loss", "own backward calls"), ("inputs", "gradient-blocked")])
+def test_what_is_not_judged_is_listed(way, said):
+    net, x = mlp(4, 4, 1), torch.randn(8, 4)
+    optimizer = torch.optim.Adam(net.parameters())
+
+    def step():
+        net(x).square().mean().backward(inputs=[net[2].weight] if way == "inputs" else None)
+        optimizer.step()
+        return None if way == "inputs" else net(x).square().mean()
+
+    assert str(framework.diagnose(framework.capture(net, step, optimizer))).endswith(f"{said}.")
+
+
+class Exp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(result := x.exp())
+        return result
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return ctx.saved_tensors[0] * gradient
+
+
+@pytest.mark.parametrize(
+    ("code", "train"),
+    [
+        ("overwritten-variable", lambda out: out.exp().add_(1).sum().backward()),
+        ("overwritten-variable", lambda out: Exp.apply(out).add_(1).sum().backward()),
+        ("freed-graph", lambda out: (out.sum().backward(), out.square().sum().backward())),
+        ("loss-has-no-gradient", lambda out: out.detach().sum().backward()),
+        ("missing-grad-maker", lambda out: (out // 2).sum().backward()),
+    ],
+)
+def test_a_call_that_raises_is_explained(code, train):
+    net, x = mlp(4, 4, 1), torch.randn(8, 4)
+    report = framework.diagnose(framework.capture(net, lambda: train(net(x))))
+    assert [each.code for each in report.findings] == [code] and "the rest of the step" in str(report).splitlines()[-1]
+    assert all(weight.grad is None for weight in net.parameters())
+
+
+def test_any_other_exception_of_a_call_is_passed_on():
+    net = mlp(4, 4, 2)
+    with pytest.raises(RuntimeError, match="only for scalar outputs"):
+        framework.capture(net, lambda: net(torch.randn(8, 4)).backward())
+
+
 def test_schedulers_and_scalers_are_left_as_they_were():
     net, x = mlp(4, 4, 1), torch.randn(8, 4)
     optimizer, scaler = torch.optim.SGD(net.parameters(), 0.1), torch.amp.GradScaler("cpu", growth_interval=1)
     schedulers = [
-        torch.optim.lr_scheduler.StepLR(optimizer, 1),
+        torch.optim.lr_scheduler.SequentialLR(
+            optimizer, [torch.optim.lr_scheduler.StepLR(optimizer, 1) for _ in range(2)], [1]
+        ),
         torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 5),
     ]
 

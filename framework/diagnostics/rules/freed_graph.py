@@ -27,6 +27,13 @@ RULE = Rule(
     "add the losses and call backward once.",
 )
 
+_CARRIED = "It is carried over from an earlier step: detach() it before this step uses it."
+_COMPUTED_ONCE = "It is computed once and used in several steps: compute it again in each step, or make it a leaf."
+_TWO_LOSSES = (
+    "Use its detach() in the loss that should not train what made it. If both should, add the two losses and call "
+    "backward once, or pass retain_graph=True to the first call."
+)
+
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
     if analysis.program.capture is None or not _freed_on_the_way(analysis):
@@ -39,7 +46,8 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         if earlier and any(map(_is_freed, walk([value], _inputs, analysis.stopped))):
             by_call.setdefault(earlier.source, []).append(value)
     for call, shared in by_call.items():
-        yield _finding(analysis, shared, call, analysis.program.capture.backward)
+        lines = {value.producer.op.source for value in own if value.producer and not _earlier(value)}
+        yield _finding(analysis, shared, call, analysis.program.capture.backward, lines)
 
 
 def _earlier(value: Value) -> EarlierBackward | None:
@@ -59,29 +67,28 @@ def _freed_on_the_way(analysis: Analysis) -> set[Value]:
     return {value for value in analysis.reach.intended if _is_freed(value)}
 
 
-def _finding(analysis: Analysis, shared: list[Value], earlier: Source | None, this: Source | None) -> Diagnostic:
-    names = [value.name for value in shared]
+def _finding(
+    analysis: Analysis, shared: list[Value], earlier: Source | None, this: Source | None, lines: set[Source | None]
+) -> Diagnostic:
+    """`lines` are those that this call's own ops come from. If the shared tensor's is one, it is a running state."""
+    names, op = [value.name for value in shared], shared[0].producer.op if shared[0].producer else None
     fix = try_stopping(analysis, shared, lambda trial: _freed_on_the_way(trial) < _freed_on_the_way(analysis))
-    if fix and not fix.loses and earlier in (this, None):
-        advice = "It is carried over from an earlier step: detach() it before this step uses it."
-    elif fix and not fix.loses:
-        advice = "Use its detach() in this loss, or add the two losses and call backward once."
-    elif earlier in (this, None):
-        advice = "It is computed once and used in several steps: compute it again in each step."
+    harmless = fix is not None and not fix.loses
+    calls = [(earlier, "this call freed the graph"), (this, "this one needs it again")]
+    if earlier is None:
+        advice = "If it is a state from an earlier step, detach() it. Otherwise compute it again in each step."
+    elif earlier == this:
+        calls = [(this, "this call freed the graph, and needs it again the next time")]
+        harmless = harmless and op is not None and op.source in lines
+        advice = _CARRIED if harmless else _COMPUTED_ONCE
     else:
-        advice = (
-            "If the earlier loss should not train what made it, use its detach() there. Otherwise compute it again "
-            "for this loss, or add the two losses and call backward once."
-        )
-    calls = ((earlier, "this backward call freed the graph"), (this, "this one needs it again"))
-    if earlier == this:
-        calls = ((this, "this backward call freed the graph, and needs it again the next time"), (None, ""))
+        advice = _TWO_LOSSES
     return RULE.finding(
         "An earlier backward call has freed a graph that this one needs, so backward() raises",
-        shared[0].producer.op if shared[0].producer else None,
+        op,
         detail=f"both calls go back through {words.listing(names)}",
         help=advice,
         vars=names,
-        fix=fix if fix and not fix.loses else None,
+        fix=fix if harmless else None,
         related=[Related(source.file, source.line, label) for source, label in calls if source],
     )
