@@ -15,6 +15,7 @@ from framework.tracing.recorder import Recorder
 from framework.tracing.tape import TapeValue, history
 from framework.tracing.updates import held_by
 
+AFTER_RAISING = "the rest of the step"
 # What autograd says for the faults that a rule explains. Any other exception is the step's own, and is passed on.
 _EXPLAINED = (
     "a second time",
@@ -40,7 +41,7 @@ class OwnCalls:
             if error is not calls.failure or not self.made or not any(each in str(error) for each in _EXPLAINED):
                 raise
             said = str(error).partition(". ")[0][:200]
-            self.skipped.append(Skipped("the rest of the step", f"backward raised at {self.made[-1].source}: {said}"))
+            self.skipped.append(Skipped(AFTER_RAISING, f"backward raised at {self.made[-1].source}: {said}"))
             return self.made[-1].loss, self.made[-1:]
         calls.functions.settle()
         if self.made:

@@ -33,6 +33,8 @@ PADDLE_IS_WRONG = {
     "flow/paddle2/flow_while_with_cond": "a weight in a branch that only a middle pass takes gets zeros",
     "flow/paddle3/flow_while_with_cond": "a weight in a branch that only a middle pass takes gets zeros",
 }
+# Which of several equal elements these pick is not defined, and a GPU picks others than a CPU.
+TIES = ("op_topk_tied",)
 CASES = sorted({name.rpartition("/")[0] for name in FILES} - set(PADDLE_IS_WRONG))
 
 
@@ -78,6 +80,8 @@ def test_they_are_paddles_on_cuda_too(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     wrong = {}
     for name in CASES:
+        if name.endswith(TIES):
+            continue
         try:
             check(name, "cuda")
         except (AssertionError, framework.EnforceNotMet) as error:

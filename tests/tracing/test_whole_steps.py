@@ -291,6 +291,8 @@ def test_a_call_that_raises_is_explained(code, train):
     report = framework.diagnose(framework.capture(net, lambda: train(net(x))))
     assert [each.code for each in report.findings] == [code] and "the rest of the step" in str(report).splitlines()[-1]
     assert all(weight.grad is None for weight in net.parameters())
+    with pytest.raises(AssertionError, match="backward raised at"):
+        framework.testing.assert_trains(net, lambda: train(net(x)), ignore=[code])
 
 
 def test_any_other_exception_of_a_call_is_passed_on():
