@@ -32,16 +32,17 @@ if TYPE_CHECKING:
     from framework import layers, testing
     from framework.formats import load, save
     from framework.tracing import capture
+    from framework.watching import watch
 
 # Imported at first use: `capture` needs torch, and the readers need protobuf and numpy.
-_LAZY = {"load": "formats", "save": "formats", "capture": "tracing"}
+_LAZY = {"load": "formats", "save": "formats", "capture": "tracing", "watch": "watching"}
 
 __all__ = [
     "SGD", "Adam", "Block", "CPUPlace", "CUDAPlace", "Diagnostic", "EnforceNotMet", "Executor", "FormatError",
     "GradOpMakerNotRegistered", "InvalidArgumentError", "NotFoundError", "Operator", "Program", "Report",
     "ResourceExhaustedError", "Scope", "Thresholds", "UnimplementedError", "Variable", "append_backward", "capture",
     "diagnose", "get_grad_op_desc", "grad_var_name", "gradients", "layers", "load", "program_guard", "save", "testing",
-    "why",
+    "watch", "why",
 ]  # fmt: skip
 
 

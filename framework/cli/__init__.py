@@ -17,6 +17,7 @@ from framework.ir import EnforceNotMet
 
 COMMANDS = {
     "app": "open the debugger in a browser",
+    "watch": "run a PyTorch script, and say why it does not learn",
     "check": "say which parameters will not learn, and why",
     "run": "run one forward and backward step, and save the gradients",
     "draw": "draw the graph as SVG, DOT or an HTML report",

@@ -5,15 +5,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 import errno
-import json
 import os
 import sys
 
 from framework import formats
-from framework.cli.inputs import ProgressLine, add_gate_arguments
+from framework.cli.inputs import ProgressLine, add_gate_arguments, counting_number, print_report
 from framework.diagnostics import diagnose
-from framework.diagnostics.rule import find_rule
-from framework.diagnostics.sarif import to_sarif
+from framework.diagnostics.rule import matching_codes
 from framework.diagnostics.text import printable
 from framework.ir import InvalidArgumentError
 
@@ -21,7 +19,7 @@ from framework.ir import InvalidArgumentError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", required=True, help="where to save the step, such as step.stopgrad")
-    add("--step", metavar="N", type=_counting_number, default=1, help="stop at the Nth backward call; default: 1")
+    add("--step", metavar="N", type=counting_number, default=1, help="stop at the Nth backward call; default: 1")
     add_gate_arguments(parser)
     add("script", metavar="SCRIPT.py", help="it is run, as python would run it")
     add("arguments", metavar="ARGS", nargs=argparse.REMAINDER, help="everything after the script is passed to it")
@@ -35,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     if os.path.exists(output) and os.path.samefile(output, args.script):
         raise InvalidArgumentError(f"-o {args.output} would overwrite the script.")
     for pattern in args.ignore:
-        find_rule(pattern.partition(":")[0])
+        matching_codes(pattern.partition(":")[0])
     from framework.tracing.script import capture_script
 
     with contextlib.redirect_stdout(sys.stdout if args.format == "text" else sys.stderr):
@@ -44,14 +42,5 @@ def run(args: argparse.Namespace) -> int:
     print(printable(f"Saved the step as {args.output}. To open it: stopgrad app {args.output}"), file=sys.stderr)
     with ProgressLine() as progress:
         report = diagnose(program, progress=progress).ignoring(args.ignore)
-    if args.format == "text":
-        print(printable(report.to_text()))
-    else:
-        print(json.dumps(report.to_dict() if args.format == "json" else to_sarif(report, args.script), indent=1))
+    print_report(report, args.format, args.script)
     return int(report.fails(args.strict))
-
-
-def _counting_number(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError("must be 1 or more")
-    return int(text)

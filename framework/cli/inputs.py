@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 import time
 from contextlib import suppress
@@ -11,10 +12,12 @@ from typing import Any
 
 from framework import formats
 from framework.backward.graph import Graph
-from framework.diagnostics import Thresholds
+from framework.diagnostics import Report, Thresholds
 from framework.diagnostics.engine import diagnose_graph
 from framework.diagnostics.flags import set_flags
 from framework.diagnostics.judge import Diagnosis
+from framework.diagnostics.sarif import to_sarif
+from framework.diagnostics.text import printable
 from framework.ir import InvalidArgumentError, Program, words
 from framework.ops.describe import describe
 from framework.ops.info import names_op
@@ -37,11 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_gate_arguments(parser: argparse.ArgumentParser) -> None:
-    """How `check` and `capture` print their findings, and which of them fail."""
+    """How `check`, `watch` and `capture` print their findings, and which of them fail."""
     add = parser.add_argument
     add("--strict", action="store_true", help="exit 1 on a warning too")
     add("--format", choices=["text", "json", "sarif"], default="text")
-    add("--ignore", metavar="CODE[:NAME]", action="append", default=[], help="accept a known finding")
+    add(
+        "--ignore",
+        metavar="CODE[:NAME]",
+        action="append",
+        default=[],
+        help="accept a known finding; both parts take globs",
+    )
 
 
 @dataclass(frozen=True)
@@ -95,6 +104,19 @@ class ProgressLine:
     def __exit__(self, *_: object) -> None:
         if self._shown:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def print_report(report: Report, format: str, file: str) -> None:
+    if format == "text":
+        print(printable(report.to_text()))
+    else:
+        print(json.dumps(report.to_dict() if format == "json" else to_sarif(report, file), indent=1))
+
+
+def counting_number(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
 
 
 def _positive(text: str) -> float:

@@ -48,6 +48,7 @@ class Analysis:
         self.failures: list[EnforceNotMet] = []  # checks of ops that failed, before or during a run
         self.skipped: list[Skipped] = []
         self.trials = 0
+        self.meant_to_learn = self.program.optimized  # None for all
 
     @classmethod
     def of(cls, graph: Graph, loss: Variable | str | None = None, thresholds: Thresholds | None = None) -> Analysis:
@@ -55,7 +56,9 @@ class Analysis:
         return cls(graph, choose_loss(graph, loss), stopped_variables(graph.program), thresholds or Thresholds())
 
     def with_flags(self, stop: Iterable[Variable], unstop: Iterable[Variable]) -> Analysis:
-        return Analysis(self.graph, self.loss, {*self.stopped, *stop} - {*unstop}, self.thresholds)
+        trial = Analysis(self.graph, self.loss, {*self.stopped, *stop} - {*unstop}, self.thresholds)
+        trial.meant_to_learn = self.meant_to_learn
+        return trial
 
     def skip(self, check: str, reason: str) -> None:
         if Skipped(check, reason) not in self.skipped:
@@ -79,6 +82,14 @@ class Analysis:
         values = (*self.graph.leaves.values(), *(value for node in self.graph.nodes for value in node.outputs))
         return {value: stats for value in values if (stats := measured.get(value.key))}
 
+    def stats_of(self, value: Value) -> Stats | None:
+        return self.numbers.values.get(value.name) if self.numbers else None
+
+    def shape_of(self, value: Value) -> tuple[int, ...] | None:
+        """As measured, or else as declared."""
+        stats = self.stats_of(value)
+        return stats.shape if stats else value.var.shape
+
     @cached_property
     def not_finite(self) -> list[Value]:
         """The parameters whose gradient holds a NaN or an infinity."""
@@ -92,7 +103,7 @@ class Analysis:
     @cached_property
     def learners(self) -> list[Value]:
         """The parameters that are meant to learn. One that no optimizer holds and no gradient reaches is not."""
-        held = self.program.optimized
+        held = self.meant_to_learn
         return [
             value
             for value in self.graph.parameters

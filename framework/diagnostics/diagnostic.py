@@ -48,10 +48,14 @@ class Diagnostic:
     fix: Fix | None = None
     path: list[str] = field(default_factory=list)  # the variables along the path that is blocked
     related: list[Related] = field(default_factory=list)
+    step: int | None = None  # in a watched run, the first at which it held
+    rank: int | None = None  # and the process, if there were several
 
     @property
     def place(self) -> str:
-        return ", ".join(str(part) for part in (self.source, self.op) if part)
+        op = self.op if self.step is None else None  # its number is no help in a script
+        parts = self.source, op, self.step and f"step {self.step}", self.rank is not None and f"rank {self.rank}"
+        return ", ".join(str(part) for part in parts if part)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -67,6 +71,8 @@ class Diagnostic:
             "fix": self.fix and asdict(self.fix),
             "path": [*self.path],
             "related": [*map(asdict, self.related)],
+            "step": self.step,
+            "rank": self.rank,
         }
 
     @classmethod
@@ -80,6 +86,8 @@ class Diagnostic:
             fix=data["fix"] and Fix(**data["fix"]),
             path=[*data.get("path", ())],
             related=[Related(**each) for each in data.get("related", ())],
+            step=data.get("step"),
+            rank=data.get("rank"),
         )
 
 

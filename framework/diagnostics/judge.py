@@ -37,6 +37,8 @@ def judge(analysis: Analysis, why_no_numbers: str = "nothing was measured") -> R
     why_no_gradients = why_no_numbers if numbers is None else "" if builds else "the backward pass cannot be built"
     found: list[Diagnostic] = []
     for rule, check in rules().values():
+        if rule.runs_only:
+            continue
         if rule.needs_loss and analysis.loss is None:
             analysis.skip(rule.code, "the program has no output to take as the loss")
         elif rule.needs_numbers and why_no_gradients:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import asdict, dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from framework.diagnostics.diagnostic import Diagnostic
-from framework.diagnostics.rule import find_rule
-from framework.diagnostics.text import report_text
+from framework.diagnostics.rule import matching_codes
+from framework.diagnostics.text import BAD_ENDINGS, report_text
 from framework.ir import InvalidArgumentError, Program, Variable, words
 from framework.ir.capture import Skipped
 from framework.measure.measurements import Measurements, json_number
@@ -46,6 +47,7 @@ class Report:
     ignored: list[Diagnostic] = field(default_factory=list)
     numbers: Measurements | None = field(default=None, repr=False)
     subject: Subject | None = field(default=None, repr=False)
+    ending: str = ""  # of a watched run: running, finished, stopped, interrupted, failed or killed
 
     @property
     def program(self) -> Program | None:
@@ -57,14 +59,15 @@ class Report:
         return [each for each in self.diagnostics if each.severity != "note"]
 
     def fails(self, strict: bool = False) -> bool:
-        return any(strict or each.severity == "error" for each in self.findings)
+        return self.ending in BAD_ENDINGS or any(strict or each.severity == "error" for each in self.findings)
 
     def ignoring(self, patterns: Iterable[str]) -> Report:
-        """Accept known findings. "CODE:NAME" accepts one by its op type or variable, or for one of its parameters."""
+        """Accept known findings. "CODE:NAME" accepts one by its op type, variable or parameters. Both may be globs."""
         accepted: dict[str, set[str]] = {}
         for pattern in patterns:
             code, _, name = pattern.partition(":")
-            accepted.setdefault(find_rule(code).code, set()).add(name)
+            for each in matching_codes(code):
+                accepted.setdefault(each, set()).add(name)
         ignored = [each for each in self.diagnostics if _is_accepted(each, accepted.get(each.code, set()))]
         kept = [each for each in self.diagnostics if each not in ignored]
         return replace(self, diagnostics=kept, ignored=self.ignored + ignored)
@@ -80,7 +83,7 @@ class Report:
             "diagnostics": [each.to_dict() for each in self.diagnostics],
             "ignored": [each.to_dict() for each in self.ignored],
             "notes": [*self.notes],
-        }
+        } | ({"ending": self.ending} if self.ending else {})
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Report:
@@ -94,7 +97,8 @@ class Report:
             skipped = [Skipped(**each) for each in data["skipped"]]
             builds = data.get("backward_builds", all(each.code != "missing-grad-maker" for each in found + ignored))
             notes, backward_ops = [*data["notes"]], [*data["backward_ops"]]
-            return cls(data["loss"], data["ops"], found, parameters, skipped, notes, backward_ops, builds, ignored)
+            report = cls(data["loss"], data["ops"], found, parameters, skipped, notes, backward_ops, builds, ignored)
+            return replace(report, ending=data.get("ending", ""))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             problem = f"it has no key {error}" if isinstance(error, KeyError) else error
             raise InvalidArgumentError(f"This is not the dict of a report: {problem}.") from None
@@ -139,7 +143,11 @@ def _is_accepted(diagnostic: Diagnostic, names: set[str]) -> bool:
     own = {"", *diagnostic.vars}
     if diagnostic.op:
         own |= {diagnostic.op.type, diagnostic.op.type.rpartition(".")[2]}
-    return bool(names & own) or (bool(diagnostic.parameters) and names.issuperset(diagnostic.parameters))
+
+    def matches(name: str) -> bool:
+        return name in names or any(fnmatchcase(name, pattern) for pattern in names if name)
+
+    return any(map(matches, own)) or (bool(diagnostic.parameters) and all(map(matches, diagnostic.parameters)))
 
 
 def _parameter_dict(state: ParameterState) -> dict[str, Any]:

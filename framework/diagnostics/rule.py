@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fnmatch
 import importlib
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +16,7 @@ from framework.diagnostics.analysis import Analysis, CutOff
 from framework.diagnostics.cuts import frontier
 from framework.diagnostics.diagnostic import Diagnostic, Severity
 from framework.diagnostics.repair import reopen
-from framework.ir import EnforceNotMet, InvalidArgumentError, Operator, OpRef, Source, words
+from framework.ir import EnforceNotMet, InvalidArgumentError, Operator, OpRef, Source, Variable, words
 
 Check = Callable[[Analysis], Iterable[Diagnostic]]
 
@@ -32,6 +34,7 @@ class Rule:
     needs_loss: bool = True
     needs_numbers: bool = False
     example_is_torch: bool = False
+    runs_only: bool = False  # one step cannot show it
 
     def finding(self, message: str, op: Operator | None = None, **fields: Any) -> Diagnostic:
         source = fields.pop("source", op and op.source)
@@ -49,13 +52,17 @@ def rules() -> Mapping[str, tuple[Rule, Check]]:
     package = importlib.import_module("framework.diagnostics.rules")
     modules = [importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__)]
     modules.sort(key=lambda module: ("error", "warning", "note").index(module.RULE.severity))
-    return {module.RULE.code: (module.RULE, module.check) for module in modules}
+    return {module.RULE.code: (module.RULE, getattr(module, "check", lambda analysis: ())) for module in modules}
 
 
 def find_rule(code: str) -> Rule:
     if code not in rules():
         raise InvalidArgumentError(f"There is no diagnostic '{code}'. The codes are: {', '.join(rules())}.")
     return rules()[code][0]
+
+
+def matching_codes(pattern: str) -> list[str]:
+    return fnmatch.filter(rules(), pattern) or [find_rule(pattern).code]
 
 
 def cut_findings(rule: Rule, analysis: Analysis, cut_off: list[CutOff], one: str, several: str) -> Iterator[Diagnostic]:
@@ -77,12 +84,21 @@ def cut_findings(rule: Rule, analysis: Analysis, cut_off: list[CutOff], one: str
             words.subject(names, one, several),
             cut.op,
             detail=detail,
-            help=advice,
+            help=advice or cure(cut.value.var),
             vars=[each.value.name for each in sorted(group.cuts, key=lambda each: each.order)],
             parameters=names,
             fix=fix,
             path=path,
         )
+
+
+def cure(var: Variable) -> str:
+    """What to type, for a cut that a statement made."""
+    return (
+        var.block.program.dialect.wording.cures.get(re.sub(r"\(\w.*", "", var.stopped_by.how), "")
+        if var.stopped_by
+        else ""
+    )
 
 
 def _all_reached(group: CutOff) -> Callable[[Analysis], bool]:

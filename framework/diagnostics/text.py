@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from framework.diagnostics.report import Report
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+BAD_ENDINGS = {"failed": "failed", "killed": "was killed", "interrupted": "was interrupted"}
 _RAISING = ("freed-graph", "overwritten-variable")  # our replay gets past these, and the real call does not
 
 
@@ -50,6 +51,8 @@ def summary(report: Report) -> str:
     ignored = f" ({len(report.ignored)} ignored)" if report.ignored else ""
     checks = dict.fromkeys(each.check for each in report.skipped)
     unchecked = f"; not checked: {', '.join(checks)}" if checks else ""
+    if report.ending in BAD_ENDINGS:
+        return f"{found}{ignored}. The script {BAD_ENDINGS[report.ending]}{unchecked}."
     if not report.backward_builds:
         return f"{found}{ignored}. The backward pass cannot be built{unchecked}."
     if any(each.code in _RAISING for each in report.findings):

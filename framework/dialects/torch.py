@@ -6,6 +6,26 @@ from framework.dialects.comments import where
 from framework.ir import Operator, Variable
 from framework.ir.dialect import Dialect, Raising, Wording
 
+_KEEP = "Keep it a tensor until it is in the loss, and compute with torch's own ops."
+_GATHER = "Put this rank's own tensor back into the result, gathered[rank] = tensor, or use "
+_CURES = {
+    "detach()": "Remove the .detach(). If these are to stay fixed, call requires_grad_(False) on them instead.",
+    "detach_()": "Remove the .detach_().",
+    ".data": "Use the tensor itself, without .data.",
+    "no_grad": "Move this line out of torch.no_grad(), or run it again outside for the loss that trains these.",
+    "inference_mode": "Move this line out of torch.inference_mode().",
+    "checkpoint": "Pass use_reentrant=False. With transformers: "
+    'gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False}).',
+    "a custom Function": "Pass the weights to the Function's apply() as arguments, and return their gradients.",
+    "autograd.grad() without create_graph=True": "Pass create_graph=True to torch.autograd.grad.",
+    "torch.tensor()": "Use torch.stack or .to() instead: torch.tensor() copies the numbers and drops their history.",
+    "all_gather()": f"{_GATHER}torch.distributed.nn.functional.all_gather, which has a gradient.",
+    **dict.fromkeys(
+        ("all_gather_into_tensor()", "all_gather_single()"), "Use torch.distributed.nn.functional.all_gather."
+    ),
+    **dict.fromkeys((".item()", "float()", ".numpy()", ".tolist()"), _KEEP),
+}
+
 
 def _code(var: Variable, op: Operator | None, stop: bool) -> str:
     if var.is_parameter:
@@ -27,5 +47,6 @@ TORCH = Dialect(
         flag_means="detached, or requires_grad=False",
         missing_grad_maker=lambda op: f"The derivative of {op.type} is not implemented, so backward() raises.",
         code=_code,
+        cures=_CURES,
     ),
 )

@@ -8,13 +8,13 @@ import struct
 import zipfile
 from enum import Enum
 
-from framework.formats import archives, saved
+from framework.formats import archives, run_file, saved
 from framework.formats.decoding import ENCODINGS_IN_WORDS
 from framework.formats.files import File
 from framework.formats.printed import START as PRINTED_START
 
 _PROGRAM = "a Paddle program (.pdmodel, __model__ or .json)"
-_CAPTURE = "record a training step with `stopgrad capture -o step.stopgrad train.py` and open that"
+_CAPTURE = "record its training with `stopgrad watch -o run.stopgrad train.py`, or one step with `stopgrad capture`, and open that"
 _WEIGHTS_ALONE = f"weights alone, without a program. Open it together with {_PROGRAM}."
 
 
@@ -25,6 +25,7 @@ class Kind(Enum):
     PIR = "Paddle 3 program"
     PRINTED = "printed program"
     SAVED = "saved program"
+    RUN = "watched run"
     TEXT = "text program"
     ARCHIVE = "archive"
 
@@ -134,6 +135,8 @@ def kind_of(file: File) -> Kind:
 def _zip_kind(file: File) -> Kind:
     if file.head[30:].startswith(saved.MANIFEST.encode()):
         return Kind.SAVED
+    if file.head[30:].startswith(run_file.MANIFEST.encode()):
+        return Kind.RUN
     if b"/data.pkl" in file.head:
         return Kind.TORCH
     try:

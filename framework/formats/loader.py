@@ -8,13 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from framework.formats import archives, arrays, printed, saved
+from framework.formats import archives, arrays, printed, run_file, saved
 from framework.formats.errors import FileError, reading
 from framework.formats.files import File, folder_files, is_clutter
 from framework.formats.kinds import Kind, binary_kind, kind_by_name, kind_of, text_kind
 from framework.formats.parameters import Stored, settle_parameters
 from framework.formats.pir import read_pir
 from framework.formats.programdesc import read_programdesc
+from framework.formats.run_graph import run_program
 from framework.formats.weights import WEIGHT_KINDS, Weights, same_stem
 from framework.ir import FormatError, Program, limits
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 
-_PROGRAM_FILES = (Kind.PIR, Kind.PROGRAMDESC, Kind.SAVED)
+_PROGRAM_FILES = (Kind.PIR, Kind.PROGRAMDESC, Kind.SAVED, Kind.RUN)
 _PROGRAM_TEXTS = (Kind.PIR, Kind.PRINTED, Kind.TEXT)
 _DEEPEST_ARCHIVE = 4
 _LARGEST_STRAY_TEXT = 1 << 26
@@ -39,7 +40,7 @@ def load(path: StrPath, params: StrPath | None = None) -> Program:
     program, stored = _read(file, kind)
     weights = Weights(program, stored or Stored())
     others = [other for other in files if other is not file]
-    if not others and file.name == path.name and kind is not Kind.SAVED:
+    if not others and file.name == path.name and kind not in (Kind.SAVED, Kind.RUN):
         others = _siblings(path, file, weights)
     if params is None:
         weights.add_found(file, others)
@@ -173,6 +174,8 @@ def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
     with reading(file.name, kind.value):
         if kind is Kind.SAVED:
             return saved.read_saved(file.content), None
+        if kind is Kind.RUN:
+            return run_program(run_file.read_run(run_file.unpack(file.content))), None
         if kind is Kind.PIR:
             return read_pir(file.text or "", name)
         if kind is Kind.PROGRAMDESC:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from framework.ir.errors import InvalidArgumentError
@@ -38,6 +38,7 @@ class Wording:
     missing_grad_maker: Callable[[Operator], str]
     # The lines that set a variable's flag in the user's own program. The op is the one that writes the variable.
     code: Callable[[Variable, Operator | None, bool], str]
+    cures: Mapping[str, str] = field(default_factory=dict)  # what to type instead of a statement that cuts
 
 
 @dataclass(frozen=True, eq=False, repr=False)

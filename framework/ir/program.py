@@ -129,6 +129,9 @@ class Program:
         self.sources: dict[str, str] = {}  # the text of source files, by the name that ops give
         self.origin: Origin | None = None
         self.capture: Capture | None = None
+        # The watched run that this is one step of, and the variables that were stopped in it.
+        self.run: Any = None
+        self.run_flags: frozenset[str] = frozenset()
 
     def global_block(self) -> Block:
         return self.blocks[0]

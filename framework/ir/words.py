@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from framework.ir.operator import Operator
@@ -14,6 +15,23 @@ def listing(names: Sequence[str], most: int = 4) -> str:
     if len(shown) < len(names):
         shown.append(f"{len(names) - len(shown)} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def by_module(names: Sequence[str], everyone: Sequence[str]) -> str:
+    """Parameters by the largest modules that they fill, such as "'encoder.*' and 'h.*.lora_A.*' (36 parameters)"."""
+    if len(names) <= 2:
+        return listing(names)
+    chosen = {*names}
+    mixed = {prefix for name in everyone if name not in chosen for prefix in _prefixes(name)}
+    whole = (next((f"{prefix}.*" for prefix in _prefixes(name) if prefix not in mixed), name) for name in names)
+    groups = [*dict.fromkeys(whole)]
+    if len(groups) > 4:
+        groups = [*dict.fromkeys(re.sub(r"(?<=\.)\d+(?=\.)", "*", group) for group in groups)]
+    return listing(groups) + (f" ({count(len(names), 'parameter')})" if groups != [*names] or groups[4:] else "")
+
+
+def _prefixes(name: str) -> list[str]:
+    return [name[: dot.start()] for dot in re.finditer(r"\.", name)]
 
 
 def subject(names: Sequence[str], one: str, several: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.ops.checks import require
 from framework.ops.lazy import Tensor, torch
-from framework.ops.pytorch import private
+from framework.probe import private
 
 if TYPE_CHECKING:
     from framework.ops.definition import OpDef

@@ -31,6 +31,23 @@ class Meaning(enum.Enum):
     TAKES_SIGN = "sign sgn signbit"
     ROUNDS = "round floor ceil trunc cast floor_divide"
     UPDATES_WEIGHT = "update"
+    EXPANDS = "expand"
+    SQUASHES = "sigmoid"
+    # The same numbers in another arrangement or precision, or some of them.
+    REARRANGES = """
+        reshape2 transpose2 squeeze2 unsqueeze2 flatten2 flatten_contiguous_range assign cast dropout slice select
+        getitem expand
+    """
+    AFFINE = "matmul matmul_v2 mul fc linear addmm conv1d conv2d conv3d convolution"
+    WANTS_LOGITS = """
+        softmax_with_cross_entropy log_softmax sigmoid_cross_entropy_with_logits binary_cross_entropy_with_logits
+        sigmoid_focal_loss
+    """
+    WANTS_LOG_PROBABILITIES = "nll_loss nll_loss_forward nll_loss2d_forward kldiv_loss kl_div"
+    WANTS_PROBABILITIES = "cross_entropy cross_entropy2 bce_loss log_loss"
+    PICKS_CLASS = "softmax_with_cross_entropy cross_entropy cross_entropy2 nll_loss nll_loss_forward nll_loss2d_forward"
+    COMPARES_PAIRS = "mse_loss l1_loss smooth_l1_loss huber_loss"
+    MIXES_ROWS = f"{AFFINE} softmax log_softmax triu tril tril_triu cumsum sort"
 
 
 @cache

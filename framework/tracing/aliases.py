@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from framework.ir import GradState
-from framework.ops.pytorch import private
 from framework.ops.pytorch.strides import overlap, span
+from framework.probe import private
 from framework.tracing.autograd_graph import leaves_behind
 from framework.tracing.tape import Detachment, Record, Tape, TapeValue
 

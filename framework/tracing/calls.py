@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.backward_calls import BackwardArguments, BackwardCall
 from framework.tracing.freed import FreedNodes
 from framework.tracing.functions import Functions, Recomputes

@@ -10,7 +10,7 @@ from torch import nn
 
 from framework.ir import GradState
 from framework.ir.capture import Capture, Skipped
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.backward_calls import BackwardCall
 from framework.tracing.calls import Calls
 from framework.tracing.derivatives import DerivativeTrials
@@ -47,7 +47,7 @@ def finish(calls: Calls, loss: TapeValue, made: list[BackwardCall], skipped: Ite
     loss = calls.scalings.take_off([call.loss for call in made], loss)
     others = [record for record in made[0].records if not record.optional]
     _drop_guesses(loss)
-    skipped = (*skipped, *private.self_check(), *_left_out(made), *unfollowed_terms(loss))
+    skipped = (*skipped, *(Skipped(*each) for each in private.self_check()), *_left_out(made), *unfollowed_terms(loss))
     capture = Capture(made[-1].source, scale, tuple(dict.fromkeys(skipped)))
     needed = history([loss])
     if calls.functions.has_work(needed):

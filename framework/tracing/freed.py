@@ -10,7 +10,7 @@ from torch.autograd.function import FunctionCtx
 
 from framework.ir import Source
 from framework.ir.capture import EarlierBackward
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.autograd_graph import AutogradNode, leading_to, nodes_behind
 from framework.tracing.tape import Record, TapeValue, history
 

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.utils.checkpoint import CheckpointFunction
 
 from framework.ir import GradState
-from framework.ops.pytorch import private
 from framework.ops.pytorch.replay import can_replay
+from framework.probe import private
 from framework.tracing.recorder import Recorder
 from framework.tracing.tape import Record, TapeValue, as_list, history
 

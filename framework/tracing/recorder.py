@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from framework.ir import GradState, Source, Stop
-from framework.ops.pytorch import private
 from framework.ops.pytorch.arguments import encode
 from framework.ops.pytorch.description import reads_only_shape
+from framework.probe import private
 from framework.tracing.aliases import Aliases
 from framework.tracing.derivatives import DerivativeTrials
 from framework.tracing.randomness import record_random

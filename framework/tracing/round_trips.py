@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.aliases import Aliases
 from framework.tracing.python_numbers import Traced, is_round, round_factor, rounded, traced, usual_functions
 from framework.tracing.schemas import Schema

@@ -8,35 +8,10 @@ from typing import Any
 
 import torch
 
-from framework.ops.pytorch import private
 from framework.ops.pytorch.allowed import plain_name
+from framework.ops.pytorch.kinds import aten_kind
+from framework.probe import private
 
-_LIKE = {
-    "elementwise_add": "add",
-    "elementwise_sub": "sub rsub",
-    "elementwise_mul": "mul",
-    "elementwise_div": "div",
-    "elementwise_pow": "pow",
-    "scale": "neg",
-    "reduce_sum": "sum nansum",
-    "reduce_mean": "mean",
-    "assign": "clone alias",
-    "cast": "_to_copy",
-    "reshape2": "view _unsafe_view squeeze unsqueeze",
-    "transpose2": "t transpose permute",
-    "concat": "cat",
-    "arg_max": "argmax",
-    "arg_min": "argmin",
-    "softmax": "_softmax _safe_softmax",
-    "log_softmax": "_log_softmax",
-    "clip": "clamp clamp_min clamp_max hardtanh",
-    "p_norm": "linalg_vector_norm norm",
-    "matmul": "mm bmm",
-    "batch_norm": "native_batch_norm",
-    "layer_norm": "native_layer_norm",
-    "group_norm": "native_group_norm",
-}
-_KINDS = {name: kind for kind, names in _LIKE.items() for name in names.split()}
 # Autograd connects these and passes zeros, which no run can tell from a gradient that merely happens to be zero.
 _FLAT = frozenset({"round", "floor", "ceil", "trunc", "sign", "sgn", "eq", "ne", "lt", "le", "gt", "ge"})
 
@@ -104,16 +79,12 @@ def kind_of(schema: Schema, given: dict[str, Any], operands: int, result: Any) -
         return schema.type
     if given.get("rounding_mode"):
         return "floor"
-    if name in ("mul", "div") and operands == 1 and isinstance(given["self"], torch.Tensor):
-        return "scale"
     if name == "_to_copy" and result.is_floating_point() and given["self"].is_floating_point():
-        return "assign"
-    # Terms of a loss are often reshaped to be joined, and are terms all the same.
-    if _KINDS.get(name) == "reshape2" and result.numel() == 1:
         return "assign"
     if name == "cat" and result.numel() == len(given["tensors"]):
         return "stack"
-    return _KINDS.get(name, name)
+    size = result.numel() if isinstance(result, torch.Tensor) else None
+    return aten_kind(name, operands, size, is_scaled=isinstance(given.get("self"), torch.Tensor))
 
 
 def is_flat(schema: Schema, given: dict[str, Any]) -> bool:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from framework.ir import FreshNames, InvalidArgumentError, Program
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.autograd_graph import leaves_behind
 from framework.tracing.backward_calls import BackwardArguments, BackwardCall
 from framework.tracing.calls import Calls

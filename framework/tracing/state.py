@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.aliases import has_memory, layout_of
 
 

@@ -12,7 +12,7 @@ from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from framework.ir import InvalidArgumentError, Program
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.calls import Calls
 from framework.tracing.finish import finish
 from framework.tracing.frames import Frames

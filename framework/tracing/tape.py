@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from framework.ir import GradState, Source, Stop
 from framework.ir.capture import EarlierBackward
 from framework.ir.dtypes import ITEM_SIZE
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.frames import Frames
 
 if TYPE_CHECKING:

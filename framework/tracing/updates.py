@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.recorder import Recorder
 
 

@@ -19,7 +19,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from framework.ir import InvalidArgumentError
-from framework.ops.pytorch import private
+from framework.probe import private
 from framework.tracing.calls import Calls
 
 _one_at_a_time = threading.RLock()  # the patches below are the whole process's

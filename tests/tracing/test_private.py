@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import framework
-from framework.ops.pytorch import private
+from framework.probe import private
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,7 +29,7 @@ def test_each_one_may_be_missing(name, monkeypatch):
     monkeypatch.setitem(vars(name), "found", None)
     if name.loses:
         report = step()
-        assert not report.findings and name.loses.check in str(report).splitlines()[-1] and name.path in str(report)
+        assert not report.findings and name.loses[0] in str(report).splitlines()[-1] and name.path in str(report)
     else:
         with pytest.raises(framework.UnimplementedError, match=f"needs {name.path}, which torch .* is tested with"):
             step()

@@ -1,14 +1,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from framework.backward.control import MERGE
 from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import is_bias
 from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.rates import dead_layers
 from framework.diagnostics.rule import Rule
 from framework.ir import UnimplementedError, words
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "dead-gradient",
@@ -62,6 +68,49 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
             vars=[value.name for value in node.grad_outputs],
             parameters=names,
         )
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    if run.tables.nans or run.has("ignored-targets", "learning-rate-too-high", "gradient-discarded"):
+        return
+    dead = {
+        each
+        for each in run.meant_to_learn - run.explained
+        if (tally := run.tally[each]).gradients and run.is_long(zeros := tally.last_gradient - tally.last_nonzero, 5)
+        if 2 * zeros >= run.header.steps and not run.has_converged(each)
+    }
+    for iteration in reversed(run.iterations.values()) if dead else ():
+        analysis = iteration.analysis()
+        analysis.rerun = _Observed({run.names[each] for each in dead})
+        for found in check(analysis):
+            weights = {run.numbers[name] for name in found.parameters}
+            dead, since = dead - weights, max(run.tally[each].last_nonzero for each in weights) + 1
+            message = run.subject(weights, "gets", "get") + " a gradient of exactly zero"
+            detail = found.detail.replace("also after a trial update", f"in every step from {since} on")
+            found = replace(found, message=message, detail=detail, help=found.help + run.advice_on_inputs)
+            # While the rest learns, a saturated gate or an idle expert is no fault.
+            yield replace(run.lift(found, iteration), step=since, severity="note" if run.learns(weights) else "warning")
+            return
+    if run.is_long(run.header.steps, 20) and not run.learns(run.meant_to_learn):
+        for name, site, share, step in dead_layers(run)[:1]:
+            yield run.finding(
+                RULE,
+                f"{share:.0%} of the units of {name} are dead",
+                site,
+                step,
+                detail="they are zero on the whole batch, and the loss has not halved",
+                help=f"Use LeakyReLU or GELU, a lower learning rate, or a bias that starts at zero.{run.advice_on_inputs}",
+            )
+
+
+@dataclass
+class _Observed:
+    """The run itself has made the trial updates."""
+
+    dead: set[str]
+
+    def still_zero(self, parameters: list[str]) -> list[str]:
+        return [name for name in parameters if name in self.dead]
 
 
 def _confirmed(analysis: Analysis, names: list[str]) -> set[str]:

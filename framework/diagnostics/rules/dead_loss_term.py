@@ -1,17 +1,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING
 
 from framework.backward.reach import NONZERO, walk
 from framework.backward.values import Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import Cut, Routes
-from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.diagnostic import Diagnostic, Related
 from framework.diagnostics.repair import MOST_TRIALS, reopen
-from framework.diagnostics.rule import Rule
+from framework.diagnostics.rule import Rule, cure
 from framework.diagnostics.terms import has_several_terms, summands, varying_values
 from framework.ir import GradState, words
 from framework.ops.meaning import Meaning
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "dead-loss-term",
@@ -53,6 +57,63 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
             yield _finding(analysis, term, routes, start, cut, varying)
 
 
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    explained = {each.source for each in run.found}
+    yield from (each for each in run.in_graphs(_in_iteration) if each.source not in explained)
+    trained = {
+        value.producer.op.source for each in run.distinct for value in each.analysis().reach.intended if value.producer
+    }
+    yield from (
+        each
+        for each in run.in_graphs(_left_behind)
+        if each.source
+        and (each.source.file, each.source.line) not in {(s.file, s.line) for s in trained if s}
+        and run.is_long(run.header.backward_calls)
+    )
+
+
+def _in_iteration(analysis: Analysis) -> Iterator[Diagnostic]:
+    """Only the weights that this call trains: a term for another optimizer's weights may be cut on purpose."""
+    analysis.meant_to_learn = set()
+    return check(analysis)
+
+
+def _left_behind(analysis: Analysis) -> Iterator[Diagnostic]:
+    """The loss was added to another term, but backward was called without that one."""
+    for node in analysis.graph.nodes:
+        if (
+            node.info.means(Meaning.ADDS)
+            and analysis.ancestors.isdisjoint(node.outputs)
+            and node.outputs[0].var.is_scalar
+        ):
+            parts = walk(
+                node.outputs,
+                lambda value: (
+                    ()
+                    if value in analysis.ancestors
+                    else [each for each in summands(value, {*analysis.reach.needed}) if each.var.is_scalar]
+                ),
+            )
+            left = [
+                each
+                for each in parts
+                if each not in analysis.ancestors
+                and each in analysis.reach.needed
+                and each.producer
+                and not parts.intersection(each.producer.data)
+            ]
+            if left and not analysis.reach.intended.isdisjoint(parts) and (term := left[0].producer):
+                total, call = node.op.source, analysis.program.capture and analysis.program.capture.backward
+                places = (total, "it is added to the loss here"), (call, "this call is given the loss without it")
+                yield RULE.finding(
+                    f"The term from {words.short_type(term.op)} is added to the loss, but trains nothing",
+                    term.op,
+                    detail="backward() is called on another term alone, and not on the sum",
+                    help="Call backward() on the sum.",
+                    related=[Related(place.file, place.line, label) for place, label in places if place],
+                )
+
+
 def _is_deliberate(analysis: Analysis, term: Value, terms: set[Value], alive: set[Value], varying: set[Value]) -> bool:
     parts = walk([term], lambda value: () if value in alive and value in terms else summands(value, varying))
     if any(value in alive and value in terms for value in parts):
@@ -89,7 +150,7 @@ def _finding(
         f"The term '{shown.name}' changes the loss, but trains nothing",
         cut.op,
         detail=f"{cut}, so {words.subject(names, 'learns', 'learn')} nothing from this term",
-        help=advice,
+        help=advice or cure(cut.value.var),
         vars=[*dict.fromkeys([cut.value.name, term.name])],
         fix=fix,
         path=[value.name for value in (*routes.path(start), *analysis.routes.path(term)[1:])],

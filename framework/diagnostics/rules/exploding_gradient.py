@@ -1,12 +1,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import descents
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
 from framework.ir import words
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "exploding-gradient",
@@ -52,3 +57,25 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         parameters=names,
         path=[descent.value.name for descent in path],
     )
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    """At the first step, so that no update is to blame."""
+    for iteration in (
+        each
+        for each in run.distinct
+        if each.step == 1 and run.is_long(run.header.steps + 50 * bool(run.tables.nans), 1)
+    ):
+        for found in iteration.findings(check, None, run.thresholds):
+            weights = {run.numbers[name] for name in found.parameters}
+            falls = all(last < first * 0.99 for first, last in map(run.progress, run.series))
+            if run.tables.nans or not falls:
+                after = f"; the run turns NaN at step {run.tables.nans[0].step}" if run.tables.nans else ""
+                message = run.subject(weights, "gets", "get") + " a huge gradient"
+                yield run.lift(
+                    replace(
+                        found, message=message, detail=found.detail + after, help=found.help + run.advice_on_inputs
+                    ),
+                    iteration,
+                )
+                return

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from framework.backward.reach import walk
 from framework.backward.values import Value
@@ -10,6 +11,9 @@ from framework.diagnostics.repair import try_stopping
 from framework.diagnostics.rule import Rule
 from framework.ir import Source, words
 from framework.ir.capture import EarlierBackward
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "freed-graph",
@@ -48,6 +52,22 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     for call, shared in by_call.items():
         lines = {value.producer.op.source for value in own if value.producer and not _earlier(value)}
         yield _finding(analysis, shared, call, analysis.program.capture.backward, lines)
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    if (failure := run.failure("a second time")) is None:
+        return
+    if (iteration := run.iterations.get(failure.graph or -1)) and (found := iteration.findings(check)):
+        yield run.lift(found[0], iteration)
+        return
+    yield run.finding(
+        RULE,
+        "An earlier backward call has freed a graph that this one needs, so backward() raises",
+        failure.site,
+        failure.step,
+        [(failure.previous, "the backward call before")],
+        help=f"detach() what is kept from an earlier call. To see which tensor, run: {run.command_to_trace(failure.step)}",
+    )
 
 
 def _earlier(value: Value) -> EarlierBackward | None:

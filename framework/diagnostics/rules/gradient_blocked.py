@@ -1,11 +1,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import CutKind
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule, cut_findings
+from framework.diagnostics.run_cuts import cut_off
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "gradient-blocked",
@@ -28,3 +33,7 @@ RULE = Rule(
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
     return cut_findings(RULE, analysis, analysis.cut_off_by(CutKind.FLAG), "gets no gradient", "get no gradient")
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    return cut_off(run, check, run.starved, "never gets a gradient", "never get a gradient")

@@ -1,13 +1,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import CutKind
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.repair import try_clearing
 from framework.diagnostics.rule import Rule, cut_findings
+from framework.diagnostics.run_cuts import cut_off
 from framework.ir import words
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "loss-has-no-gradient",
@@ -63,4 +68,46 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
             source=nearest.var.source,
             vars=[value.name for value in frozen],
             fix=fix,
+        )
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    failure = run.failure("does not require grad")
+    nothing = "no gradient, and no other parameter does"
+    if failure is None:
+        if not run.had_gradient:
+            yield from cut_off(run, check, run.starved, f"gets {nothing}", f"get {nothing}")
+        elif run.is_over:  # another backward call trains something else
+            yield from cut_off(run, check, run.starved, "never gets a gradient", "never get a gradient")
+        return
+    iteration, raised = run.iterations.get(failure.graph or -1), [(failure.site, "backward() raises here")]
+    used = {each.weight for each in iteration.seen.values if each.weight is not None} if iteration else set()
+    if iteration and used and used.isdisjoint(run.trainable):
+        site = run.tables.weights[max(used)].frozen_at
+        is_adapter = site is not None and run.tables.sites[site].via in ("peft.from_pretrained", "peft.load_adapter")
+        yield run.finding(
+            RULE,
+            "backward() raises, because every parameter that the loss depends on is frozen",
+            failure.site if site is None else site,
+            failure.step,
+            raised,
+            used,
+            detail=f"{run.subject(used, 'has', 'have')} requires_grad=False",
+            help="Pass is_trainable=True: peft loads an adapter for inference otherwise."
+            if is_adapter
+            else "Call requires_grad_(True) on those that should learn.",
+        )
+    elif iteration and (
+        found := [*cut_off(run, check, used & run.trainable, f"gets {nothing}", f"get {nothing}", iteration)]
+    ):
+        yield from found[:1]
+    else:
+        advice = "Compute the loss from the model's output with torch's own ops, and outside no_grad."
+        advice += "" if iteration else f" To see the cut, run: {run.command_to_trace(failure.step)}"
+        yield run.finding(
+            RULE,
+            "backward() raises, because the loss depends on no trainable parameter",
+            failure.site,
+            failure.step,
+            help=advice,
         )

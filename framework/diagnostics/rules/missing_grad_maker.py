@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from framework.backward.values import Node
 from framework.diagnostics.analysis import Analysis
@@ -8,6 +9,9 @@ from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.repair import try_stopping
 from framework.diagnostics.rule import Rule
 from framework.ir import words
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "missing-grad-maker",
@@ -29,6 +33,19 @@ RULE = Rule(
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
     for node in reversed(analysis.reach.missing):
         yield _finding(analysis, node)
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    if failure := run.failure("is not implemented", "once_differentiable"):
+        yield run.finding(
+            RULE,
+            f"The derivative of {failure.op or 'an op'} is not implemented, so backward() raises",
+            failure.site if failure.op_site is None else failure.op_site,
+            failure.step,
+            [(failure.site, "the backward call")],
+            detail=failure.message.partition("\n")[0][:400],
+            help="Use an op that has one, or detach() the result if nothing should learn through it.",
+        )
 
 
 def _finding(analysis: Analysis, node: Node) -> Diagnostic:

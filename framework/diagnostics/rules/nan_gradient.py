@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
@@ -10,6 +11,9 @@ from framework.ir import words
 from framework.measure.measurements import NonFinite
 from framework.ops.describe import describe
 from framework.ops.meaning import Meaning
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "nan-gradient",
@@ -35,6 +39,35 @@ _ADVICE = {
     Meaning.EXPONENTIATES: "Subtract the maximum first, clip the input, or use logsumexp or softplus",
     Meaning.SOFTMAX: "Make sure that no row is masked entirely",
 }
+# For a run: what happened, and what to type.
+_CAUSES = {
+    "data": ("it comes in with the data", "Drop or fill the bad values in the data, as with x.nan_to_num()."),
+    "weights": ("it comes in with a weight", "Look at how that weight is initialised or loaded."),
+    "empty": ("{op} averages over an empty selection", "Divide the sum by count.clamp(min=1), or skip such a batch."),
+    "half": ("{op} overflows float16, whose largest number is 65504", "Run this part in float32 or bfloat16."),
+    "masked": (
+        "{op} meets a row that is -inf throughout",
+        "Leave one position of each row unmasked, or mask with -1e4.",
+    ),
+    "domain": ("{op} is given numbers that it has no finite result for", "Clamp its input."),
+    "derivative": (
+        "the loss is finite, but the derivative of {op} is not",
+        "Clamp its input; masking its result does not help.",
+    ),
+    "update": ("the gradients are finite", "Look at the optimizer's rate, epsilon and loaded state."),
+    "unknown": (
+        "this step was not traced, and its graph does not show where that begins",
+        "To find the op, run: {command}",
+    ),
+}
+_GUARDS = {
+    "sqrt rsqrt pow": "Keep its input above zero, as in (x + 1e-12).sqrt(); masking its result does not help.",
+    "norm vector_norm std cdist": "Write it out with an epsilon, as in (x.square().sum() + 1e-12).sqrt().",
+    "log log2 log10 kl_div xlogy": "Use x.clamp(min=1e-12).log(), or log_softmax, logsigmoid or a with-logits loss.",
+    "div truediv rdiv reciprocal": "Keep the divisor from zero, as in x / y.clamp(min=1e-12).",
+    "exp": "Use x.clamp(max=80).exp(), or logsumexp or softplus.",
+    "acos asin arccos arcsin atanh": "Use x.clamp(-1 + 1e-6, 1 - 1e-6) as its input.",
+}
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
@@ -47,6 +80,44 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         names = [value.name for value in analysis.not_finite]
         message = _message(names, in_loss=not math.isfinite(numbers.loss or 0))
         yield RULE.finding(message, detail="the op at which that begins was not traced", parameters=names)
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    if not run.tables.nans or run.has("learning-rate-too-high", "exploding-gradient", "gradient-not-cleared"):
+        return
+    first = min(run.tables.nans, key=lambda each: (each.step, each.where != "loss"))
+    # A later step that was traced may show the cause of one that was not.
+    origin = next((each for each in (first, *run.tables.nans) if each.cause not in ("unknown", "weights")), first)
+    origin = origin if origin.where == first.where else first
+    if run.has("ignored-targets") and origin.cause in ("empty", "unknown", "domain"):
+        return
+    op = origin.op.strip("_")
+    what = {"loss": "The loss is", "gradient": f"The gradient of {run.summary(first.weights)} is"}.get(first.where)
+    detail, advice = _CAUSES.get(origin.cause, _CAUSES["unknown"])
+    if origin.cause in ("domain", "derivative"):
+        advice = next((text for names, text in _GUARDS.items() if op.removeprefix("linalg_") in names.split()), advice)
+    updater = run.tables.updaters.get(-1 if first.optimizer is None else first.optimizer)
+    if (
+        origin.cause == "update"
+        and updater
+        and any(run.tables.weights[each].dtype == "float16" for each in first.weights)
+    ):
+        detail = f"the gradients are finite, but the epsilon of {updater.type}, {updater.epsilon}, is 0 in float16"
+        advice = "Keep the weights in float32 and use autocast, or pass eps=1e-4."
+    elif origin.cause == "update" and updater and updater.epsilon == 0:
+        detail, advice = f"the gradients are finite, but the epsilon of {updater.type} is 0", "Pass eps=1e-8."
+    if origin.cause == "unknown":
+        advice = advice.format(command=run.command_to_trace(first.step))
+    yield run.finding(
+        RULE,
+        f"{what} not finite" if what else f"The update makes {run.summary(first.weights)} not finite",
+        run.header.backward_site if origin.site is None else origin.site,
+        first.step,
+        [(updater.site, "the optimizer is built here")] if updater and origin.cause == "update" else [],
+        first.weights,
+        detail="; ".join(filter(None, [detail.format(op=op or "an op"), origin.evidence])),
+        help=advice,
+    )
 
 
 def _message(parameters: list[str], in_loss: bool) -> str:

@@ -1,11 +1,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
 from framework.ir import Program, grad_var_name, words
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "not-in-optimizer",
@@ -37,6 +42,52 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
             source=left_out[0].var.source,
             parameters=names,
         )
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    weights, enough = run.tables.weights, run.is_long(run.header.steps)
+    left = {each for each in run.had_gradient - run.holders.keys() - run.changed if run.tally[each].nonzero > 1}
+    for is_meant in (False, True) if run.holders and enough else ():
+        # A model that was loaded, or is in eval mode, may be there only to pass a gradient on.
+        trained = {weights[each].model for each in run.holders}
+        group = {
+            each
+            for each in left
+            if is_meant == (weights[each].settled and (weights[each].model not in trained or _is_upstream(run, each)))
+        }
+        if not group:
+            continue
+        stale = {
+            each
+            for each in run.starved
+            if not any(value.weight == each for graph in run.tables.graphs.values() for value in graph.values)
+        }
+        holder = max(run.tables.updaters.values(), key=lambda each: len(stale.intersection(each.weights)))
+        hidden = next((weights[each].hidden_in for each in group if weights[each].hidden_in), "")
+        detail, advice = "", "Give the optimizer these parameters, or freeze them if they are to stay fixed."
+        if hidden:
+            detail = (
+                f"{hidden if hidden == 'the model' else repr(hidden)} calls them, but parameters() does not list them"
+            )
+            advice = "Keep the layers in an nn.ModuleList or nn.ModuleDict, and build them in __init__."
+        elif stale and not is_meant:
+            detail = f"the optimizer holds {words.count(len(stale), 'other parameter')} that no op reads"
+            advice = "Build the optimizer after the model is copied or its layers are replaced."
+        found = run.finding(
+            RULE,
+            run.subject(group, "gets", "get") + " a gradient that no optimizer applies",
+            holder.site,
+            min(run.tally[each].first_gradient for each in group),
+            weights=group,
+            detail=detail or f"none of them changed in {words.count(run.header.steps, 'step')}",
+            help=advice,
+        )
+        yield replace(found, severity="note") if is_meant else found
+
+
+def _is_upstream(run: RunAnalysis, weight: int) -> bool:
+    """It comes before a weight that is trained, as a pretrained backbone does."""
+    return weight < max(run.holders)
 
 
 def _held_or_new(program: Program) -> set[str] | None:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from framework.backward.values import Node
 from framework.diagnostics.analysis import Analysis
@@ -8,6 +9,9 @@ from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
 from framework.ir import words
 from framework.ops.meaning import Meaning
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "overwritten-variable",
@@ -23,6 +27,9 @@ RULE = Rule(
     "or clone() the tensor before writing to it. Call optimizer.step() only after every backward() that needs the "
     "old weights.",
 )
+
+_AFTER_UPDATE = "Call optimizer.step() after this backward(), or run the forward pass again after it."
+_AFTER_WRITE = "Use the form that makes a new tensor (out = out + x, inplace=False), or clone() before writing."
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
@@ -43,15 +50,29 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         yield _finding(writer, saver, [*dict.fromkeys(names)])
 
 
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    if (failure := run.failure("modified by an inplace operation", "modified inplace")) is None:
+        return
+    writer, saver = "The optimizer's step" if failure.writer == "step" else failure.writer, failure.op or "An op"
+    advice = _AFTER_UPDATE if failure.writer == "step" else _AFTER_WRITE
+    yield run.finding(
+        RULE,
+        f"{writer or 'An in-place op'} overwrites a tensor that the backward pass needs, so backward() raises",
+        next(each for each in (failure.writer_site, failure.op_site, failure.site, -1) if each is not None),
+        failure.step,
+        [(failure.op_site, f"{saver} saves it here"), (failure.site, "backward() raises here")],
+        detail=f"{saver} saved it for its gradient",
+        help=advice
+        if writer or failure.graph
+        else f"{advice} To see which op, run: {run.command_to_trace(failure.step)}",
+    )
+
+
 def _finding(writer: Node, saver: Node, names: list[str]) -> Diagnostic:
     is_update = writer.info.means(Meaning.UPDATES_WEIGHT)
     name = "The optimizer's step" if is_update else words.short_type(writer.op)
     where = f" at {saver.op.source}" if saver.op.source else ""
-    advice = (
-        "Call optimizer.step() after this backward(), or run the forward pass again after it."
-        if is_update
-        else "Use the form that makes a new tensor (out = out + x, inplace=False), or clone() before writing."
-    )
+    advice = _AFTER_UPDATE if is_update else _AFTER_WRITE
     return RULE.finding(
         f"{name} overwrites a tensor that the backward pass needs, so backward() raises",
         writer.op,

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from framework.backward.reach import ancestors
 from framework.backward.values import Node, Value
@@ -8,6 +10,9 @@ from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
 from framework.ir import words
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "unused-parameter",
@@ -50,6 +55,39 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
             vars=ends,
             parameters=names,
         )
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    weights = run.starved - run.explained
+    if not run.is_over or run.tables.failures or run.has("not-in-optimizer", "dead-loss-term"):
+        return
+    for iteration in run.distinct if weights else ():
+        for found in iteration.findings(check, frozenset(run.names[each] for each in weights)):
+            hit = weights.intersection(run.numbers[name] for name in found.parameters) - _feeding(run)
+            if hit and found.op:
+                weights, site = weights - hit, iteration.seen.ops[found.op.index].site
+                message = run.subject(hit, "is", "are") + " run, but not used by the loss"
+                found = replace(found, message=message, parameters=[run.names[each] for each in sorted(hit)])
+                # A library's model often has a head to spare, as BERT has its pooler.
+                is_library = site is None or run.tables.sites[site].library is not None
+                yield replace(run.lift(found, iteration), severity="note" if is_library else "warning")
+    if weights:
+        holder = run.tables.updaters.get(run.holders.get(min(weights), -1))
+        found = run.finding(
+            RULE,
+            run.subject(weights, "never gets", "never get") + " a gradient",
+            holder and holder.site,
+            1,
+            weights=weights,
+            detail="no traced step shows a cut: no op read them, or a compiled region or a custom Function gave them none",
+            help="Use the layer in the forward pass, or remove or freeze it.",
+        )
+        yield replace(found, severity="note") if run.had_gradient else found
+
+
+def _feeding(run: RunAnalysis) -> set[int]:
+    """The weights that some traced loss depends on."""
+    return {run.numbers[v.name] for each in run.distinct for v in each.analysis().ancestors if v.var.is_parameter}
 
 
 def _readers(value: Value) -> list[Node]:

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from framework.backward.reach import ancestors
 from framework.diagnostics.analysis import Analysis
@@ -8,6 +10,9 @@ from framework.diagnostics.depth import descents
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
 from framework.ir import words
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
 
 RULE = Rule(
     "vanishing-gradient",
@@ -58,3 +63,18 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         parameters=names,
         path=[descent.value.name for descent in path],
     )
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    for iteration in run.distinct[:4] if run.is_long(run.header.steps, 1) else ():
+        for found in iteration.findings(check, None, run.thresholds):
+            weights = {run.numbers[name] for name in found.parameters} & run.meant_to_learn - run.explained
+            weights = {each for each in weights if run.last_gradient(each) < 100 * run.thresholds.vanishing}
+            if weights and not run.learns(weights):
+                found = replace(
+                    found,
+                    message=run.subject(weights, "gets", "get") + " almost no gradient",
+                    help=found.help + run.advice_on_inputs,
+                )
+                yield run.lift(found, iteration)
+                return

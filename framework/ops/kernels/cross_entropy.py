@@ -8,8 +8,8 @@ from framework.ir import GradState, grad_var_name
 from framework.ops.checks import axis_of, has_rank, ids_within, require, same_shape, same_size, supported
 from framework.ops.examples import example, floats, ints
 from framework.ops.lazy import Tensor, torch
-from framework.ops.pytorch import private
 from framework.ops.registry import op
+from framework.probe import private
 
 Tensors = tuple[Any, ...]
 _HUGE = 1e20  # what Paddle's cross entropies give in place of infinity

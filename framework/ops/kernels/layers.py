@@ -9,9 +9,9 @@ from framework.ops.checks import axis_of, divides, has_rank, ids_within, require
 from framework.ops.examples import example, floats, ints
 from framework.ops.kernels.control import add_gradients
 from framework.ops.lazy import Tensor, torch
-from framework.ops.pytorch import private
 from framework.ops.registry import op
 from framework.ops.windows import channels_first, in_layout
+from framework.probe import private
 
 
 @op(

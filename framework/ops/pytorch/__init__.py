@@ -4,3 +4,8 @@
 such as a detach or a write through a view. What the capture learned about an op is in `Operator.captured`. Its one
 attribute, `args`, holds the arguments that are not tensors, by their names in torch's schema.
 """
+
+from framework.ir import UnimplementedError
+from framework.probe import private
+
+private.error = UnimplementedError

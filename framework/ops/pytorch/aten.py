@@ -7,10 +7,10 @@ from typing import Any
 
 from framework.ir import UnimplementedError
 from framework.ops.lazy import Tensor, torch
-from framework.ops.pytorch import private
 from framework.ops.pytorch.allowed import is_allowed, plain_name
 from framework.ops.pytorch.arguments import decode
 from framework.ops.pytorch.guards import check_arguments
+from framework.probe import private
 
 
 def run_aten(name: str, overload: str, tensors: dict[str, Any], args: dict[str, Any], device: torch.device) -> Any:

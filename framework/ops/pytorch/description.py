@@ -41,4 +41,8 @@ def describe_captured(op_type: str, signature: Signature, dialect: Dialect) -> O
         binding = binding.differentiated()
     kind = signature.kind or signature.type.partition(".")[2]
     info = replace(OpInfo.of(binding, dialect), kind=kind + GRAD * order)
-    return info if can_replay(signature.type) else replace(info, binding=None, known=signature.type.startswith("aten."))
+    return (
+        info
+        if can_replay(signature.type)
+        else replace(info, binding=None, known=signature.type.startswith(("aten.", "torch.")))
+    )

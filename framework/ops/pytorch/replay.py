@@ -10,10 +10,11 @@ from framework.ir import UnimplementedError
 from framework.ir.capture import Signature
 from framework.ops.definition import Kernel
 from framework.ops.lazy import Tensor, torch
-from framework.ops.pytorch import private, strides
+from framework.ops.pytorch import strides
 from framework.ops.pytorch.allowed import is_allowed
 from framework.ops.pytorch.arguments import decode
 from framework.ops.pytorch.aten import run_aten
+from framework.probe import private
 
 Tensors = dict[str, Any]
 Arguments = dict[str, Any]

@@ -1,0 +1,47 @@
+"""What the rules about the size of updates share."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import Place, RunAnalysis
+    from framework.measure.history import MeasuredUpdate
+
+NEGLIGIBLE = 1e-7  # a rate that no optimizer gets anywhere with
+DEAD = 0.9  # the share of a layer's units
+
+
+def typical_update(series: list[MeasuredUpdate]) -> float:
+    """The upper quartile, as a part of the weights' norm."""
+    sizes = sorted(each.update.size for each in series if math.isfinite(each.update.size))
+    return sizes[3 * len(sizes) // 4] if sizes else 0.0
+
+
+def rate_places(run: RunAnalysis, optimizer: int, scheduled: bool = False) -> tuple[int | None, list[Place]]:
+    """Where the rate was set, and the other places that have a part in it."""
+    updater, step = run.tables.updaters.get(optimizer), run.series[optimizer][0].update.site
+    if updater is None:
+        return next((each.site for each in run.events if each.kind == "write"), step), []
+    places = [(updater.site, "the optimizer is built here"), (updater.scheduler_site, "the schedule is built here")]
+    places = [each for each in (*places[:: -1 if scheduled else 1], (step, "the step")) if each[0] is not None]
+    return (places[0][0], places[1:]) if places else (None, [])
+
+
+def dead_layers(run: RunAnalysis, were_alive: bool = False) -> list[tuple[str, int | None, float, int]]:
+    """The rectifiers that are mostly dead in the last traced step: a name, the site, the share, and since when."""
+    shares: dict[tuple[int | None, str, int], list[tuple[int, float]]] = {}
+    for graph in run.tables.graphs.values():
+        ops = [
+            (op, dead)
+            for op in graph.ops
+            if (dead := graph.values[op.outputs[0]].dead) is not None and graph.values[op.outputs[0]].live
+        ]
+        for position, (op, dead) in enumerate(ops):
+            shares.setdefault((op.site, op.module, position), []).append((graph.step, dead))
+    return [
+        (f"'{module}'" if module else "a ReLU", site, seen[-1][1], next(step for step, dead in seen if dead >= DEAD))
+        for (site, module, _), seen in shares.items()
+        if seen[-1][1] >= DEAD and not (were_alive and seen[0][1] >= DEAD)
+    ]

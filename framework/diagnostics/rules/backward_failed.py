@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.rule import Rule
+from framework.probe.records import Failure
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
+
+RULE = Rule(
+    "backward-failed",
+    "error",
+    "The backward call, the optimizer's step or DistributedDataParallel raises, for a cause that no other code names.",
+    example="""
+        loss = F.mse_loss(model(x), y, reduction="none")
+        loss.backward()  # it is no scalar
+    """,
+    example_is_torch=True,
+    runs_only=True,
+    paddle="Read the error, and the forward line that is named with it.",
+    pytorch="Read the error, and the forward line that is named with it. If DistributedDataParallel expected to have "
+    "finished a reduction, a parameter took no part in the loss: remove it, or pass find_unused_parameters=True.",
+)
+
+_ADVICE = {
+    "only for scalar outputs": "Reduce the loss to one number first: loss.mean().backward().",
+    "marked as ready twice": "Pass use_reentrant=False to checkpoint, and use each weight only inside the wrapper's forward.",
+    "ready only once": "Pass use_reentrant=False to checkpoint, and use each weight only inside the wrapper's forward.",
+    "Found dtype": "Give the target the prediction's dtype, as with target.float().",
+    "unscale FP16": "Keep the weights in float32 and let autocast do the casting, or train in bfloat16 with no scaler.",
+    "No inf checks": "None of this optimizer's weights got a gradient through scaler.scale(loss).backward().",
+    "sparse gradients": "Use SparseAdam, SGD or Adagrad for the sparse weights, or pass sparse=False.",
+    "closure": "This optimizer calls the forward and backward pass itself: pass it optimizer.step(closure).",
+    "number of gradients": "Return one gradient, or None, for each argument of the Function's forward.",
+    "use_reentrant=True": "Pass use_reentrant=False to checkpoint.",
+    "Recomputed values": "The checkpointed function must do the same when it runs again: it may change no state.",
+    "not have been used in the graph": "One of the inputs takes no part in the loss: leave it out, or pass allow_unused=True.",
+    "same device": "Move the model to its device before the optimizer is built or its state is loaded.",
+}
+_SUBJECTS = {"backward": "backward()", "step": "The optimizer's step", "replicas": "DistributedDataParallel"}
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    if any(each.severity == "error" for each in run.found):
+        return
+    for failure in (each for each in run.tables.failures if each.phase in _SUBJECTS):
+        if "Expected to have finished reduction" in failure.message:
+            yield _unreduced(run, failure)
+            continue
+        is_inside = failure.op_site is not None
+        yield run.finding(
+            RULE,
+            f"{_SUBJECTS[failure.phase]} raises {failure.type}" + f" in the gradient of {failure.op}" * is_inside,
+            failure.op_site if is_inside else failure.site,
+            failure.step,
+            [(failure.site, "the backward call")],
+            detail=failure.message.strip().partition("\n")[0][:400],
+            help=next((advice for words, advice in _ADVICE.items() if words in failure.message), ""),
+        )
+
+
+def _unreduced(run: RunAnalysis, failure: Failure) -> Diagnostic:
+    replicated = {number for number, each in run.tables.weights.items() if each.replicated} & run.trainable
+    last = next((each for each in reversed(run.history.updates) if each.update.step >= failure.step - 1), None)
+    layout = run.tables.layouts[last.update.layout] if last else []
+    waiting = {
+        each for each, norm in zip(layout, last.gradient if last else (), strict=True) if norm == -1
+    } & replicated
+    waiting = waiting or replicated - run.had_gradient
+    readers = (
+        op.site
+        for each in run.distinct
+        for op in each.seen.ops
+        if any(each.seen.values[n].weight in waiting for n in op.inputs)
+    )
+    return run.finding(
+        RULE,
+        "DistributedDataParallel raises, because "
+        + (run.subject(waiting, "was", "were") if waiting else "a parameter was")
+        + " unused by the last loss",
+        next(readers, failure.site),
+        failure.step,
+        [(failure.site, "this forward pass raises"), (failure.previous, "the backward call before")],
+        waiting,
+        detail="it waits for a gradient of every parameter, and 'Expected to have finished reduction' says that one never came",
+        help="Use it in the loss, remove or freeze it, or pass find_unused_parameters=True to DistributedDataParallel.",
+    )

@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.ledger import Ledger
+from framework.diagnostics.rule import Rule
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
+
+RULE = Rule(
+    "gradient-discarded",
+    "warning",
+    "Gradients that were meant for an optimizer are cleared before it steps.",
+    example="""
+        for x, y in batches:
+            F.mse_loss(model(x), y).backward()
+            optimizer.zero_grad()
+            optimizer.step()
+    """,
+    example_is_torch=True,
+    runs_only=True,
+    paddle="Call clear_grad() after the step, and when accumulating, only then.",
+    pytorch="Call zero_grad() after the step, and when accumulating, only then. Under Accelerate, call the prepared "
+    "optimizer's zero_grad(), which waits, and not the model's.",
+)
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    if run.has("gradient-blocked", "non-differentiable", "loss-has-no-gradient"):
+        return  # the call that should have reached those weights serves nobody
+    by_site: dict[int | None, list[Ledger.Waste]] = {}
+    for waste in run.ledger.wasted:
+        by_site.setdefault(waste.cleared_at, []).append(waste)
+    for site, found in by_site.items():
+        weights = {each for waste in found for each in waste.weights if run.tally[each].steps}
+        # A call that is wasted only now and then is a batch that the script skips on purpose.
+        calls = sum(event.kind == "backward" and event.site == found[0].backward.site for event in run.events)
+        if len(found) < 2 or 3 * len(found) < calls or not weights:
+            continue
+        step = next(
+            (
+                each.site
+                for each in run.events
+                if each.kind == "step" and each.optimizer == run.holders.get(min(weights))
+            ),
+            None,
+        )
+        yield run.finding(
+            RULE,
+            f"The gradient of {run.summary(weights)} is cleared before the optimizer uses it",
+            found[0].backward.site if site is None else site,
+            found[0].backward.step,
+            [(found[0].backward.site, "this call's gradient is lost"), (step, "the step")],
+            weights,
+            detail=f"of {calls} backward calls that were looked at, {len(found)} reached no step",
+            help="Move zero_grad() to just after the step. When accumulating, clear only then.",
+        )

@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from framework.backward.values import Node, Value
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.diagnostic import Diagnostic, Related
+from framework.diagnostics.operands import before_rearranging, first_input
+from framework.diagnostics.rule import Rule
+from framework.ir import words
+from framework.ops.meaning import Meaning
+
+if TYPE_CHECKING:
+    from framework.diagnostics.run_analysis import RunAnalysis
+
+RULE = Rule(
+    "wrong-loss-input",
+    "warning",
+    "Probabilities go into a loss that wants logits, or logits into one that wants probabilities or their logarithms.",
+    example="""
+        x = data(shape=[3, 4], init="normal")
+        label = data(value=[[0], [1], [1]])
+        w = parameter(shape=[4, 2])
+        loss = mean(cross_entropy(x @ w, label))
+    """,
+    paddle="F.cross_entropy applies softmax itself, unless use_softmax=False. The op cross_entropy does not.",
+    pytorch="cross_entropy and BCEWithLogitsLoss take logits, so leave the softmax or sigmoid out. nll_loss and "
+    "kl_div take the result of log_softmax.",
+)
+
+
+def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    seen = set()
+    for node in analysis.graph.nodes:
+        wants = (Meaning.WANTS_LOGITS, Meaning.WANTS_LOG_PROBABILITIES, Meaning.WANTS_PROBABILITIES)
+        if node.info.means(*wants) and not analysis.reach.intended.isdisjoint(node.outputs):
+            scores = first_input(node)
+            if scores in analysis.reach.needed and scores and (found := _judge(analysis, node, scores)):
+                if (found.source or found.op) not in seen:
+                    seen.add(found.source or found.op)
+                    yield found
+
+
+def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    return run.in_graphs(check)
+
+
+def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
+    maker, name, stats = before_rearranging(scores).producer, words.short_type(loss.op), analysis.stats_of(scores)
+    span = f"its input is in [{stats.low:.3g}, {stats.high:.3g}]; " if stats else ""
+    applies_it = loss.info.means(Meaning.WANTS_LOGITS) and loss.op.attrs.get("use_softmax", True)
+    wants_logs = loss.info.means(Meaning.WANTS_LOG_PROBABILITIES)
+    if maker and maker.info.means(Meaning.SOFTMAX, Meaning.SQUASHES) and (applies_it or wants_logs):
+        squash, place = words.short_type(maker.op), loss.op.source
+        return RULE.finding(
+            f"{name} wants {'logits' if applies_it else 'log-probabilities'}, and is given the result of {squash}",
+            maker.op,
+            detail=span
+            + ("squashed twice, the loss can hardly fall" if applies_it else "the loss is then no likelihood"),
+            help=f"Remove the {squash}: the loss applies its own." if applies_it else "Use log_softmax instead.",
+            vars=[scores.name],
+            related=[Related(place.file, place.line, "the loss")] if place and place != maker.op.source else [],
+        )
+    if applies_it or not (
+        _is_affine(maker) or (maker is None and not wants_logs and stats and (stats.low < 0 or stats.high > 1))
+    ):
+        return None
+    if stats and (stats.high <= 0 if wants_logs else stats.low >= 0 and stats.high <= 1):
+        return None
+    missing = "log_softmax" if wants_logs else "softmax" if loss.info.means(Meaning.PICKS_CLASS) else "sigmoid"
+    return RULE.finding(
+        f"{name} wants {'log-probabilities' if wants_logs else 'probabilities'}, and is given logits",
+        loss.op,
+        detail=f"{span}nothing normalises it, so the loss can fall without limit",
+        help=f"Apply {missing} first, or use the loss that takes logits.",
+        vars=[scores.name],
+    )
+
+
+def _is_affine(node: Node | None) -> bool:
+    """A layer's product, with or without its bias."""
+    if (
+        node
+        and node.info.means(Meaning.ADDS)
+        and len(node.data) == 2
+        and any(each.var.is_parameter for each in node.data)
+    ):
+        return any(
+            each.producer and each.producer.info.means(Meaning.AFFINE) for each in map(before_rearranging, node.data)
+        )
+    return (
+        node is not None
+        and node.info.means(Meaning.AFFINE)
+        and any(before_rearranging(each).var.is_parameter for each in node.data)
+    )

@@ -1,0 +1,173 @@
+"""Run every rule on a watched run, and make one report of its ranks."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from framework.backward.order import grad_op_types
+from framework.diagnostics.analysis import Analysis
+from framework.diagnostics.diagnostic import Diagnostic, Thresholds
+from framework.diagnostics.judge import Diagnosis
+from framework.diagnostics.report import ParameterState, Report, Subject
+from framework.diagnostics.run_analysis import Iteration, RunAnalysis
+from framework.formats.errors import reading
+from framework.formats.run_graph import source_of
+from framework.ir import OpRef, Program, words
+from framework.ir.capture import Skipped
+from framework.measure.watched import WatchedRun
+
+# One cause is one finding, so a rule keeps quiet about what an earlier one explains.
+ORDER = [
+    "freed-graph",
+    "overwritten-variable",
+    "missing-grad-maker",
+    "loss-has-no-gradient",
+    "backward-failed",
+    "ignored-targets",
+    "wrong-loss-input",
+    "loss-broadcast",
+    "gradient-blocked",
+    "non-differentiable",
+    "zero-gradient",
+    "dead-loss-term",
+    "not-in-optimizer",
+    "gradient-discarded",
+    "no-update",
+    "gradient-not-cleared",
+    "exploding-gradient",
+    "learning-rate-too-high",
+    "nan-gradient",
+    "dead-gradient",
+    "vanishing-gradient",
+    "learning-rate-too-low",
+    "wrong-mode",
+    "replicas-differ",
+    "unused-parameter",
+    "frozen-parameter",
+    "gradient-is-none",
+]
+_SEVERITIES = ("error", "warning", "note")
+
+
+class RunJudge:
+    """Judges one run again and again as it grows."""
+
+    def __init__(self, thresholds: Thresholds | None = None) -> None:
+        self._thresholds = thresholds or Thresholds()
+        self._kept: dict[int, dict[int, Iteration]] = {}
+        self.analyses: list[RunAnalysis] = []
+
+    def report(self, run: WatchedRun) -> Report:
+        self.analyses = [
+            RunAnalysis(rank, run.ranks, self._thresholds, self._kept.setdefault(rank.tables.header.rank, {}))
+            for rank in run.ranks
+        ]
+        for analysis in self.analyses:
+            for code in ORDER:
+                module = importlib.import_module(f"framework.diagnostics.rules.{code.replace('-', '_')}")
+                analysis.found += [*module.check_run(analysis)]
+        first = self.analyses[0]
+        found = sorted(_merged(self.analyses), key=lambda each: (_SEVERITIES.index(each.severity), each.step or 0))
+        skipped = [each for analysis in self.analyses for each in (*_unchecked(analysis), *analysis.skipped)]
+        if (absent := first.header.ranks - len(run.ranks)) > 0:
+            skipped.append(
+                Skipped("the other ranks", f"{absent} of {first.header.ranks} have not written to this file")
+            )
+        endings = [each.header.ending or "running" for each in self.analyses]
+        ending = next((each for each in ("failed", "killed", "interrupted", "running") if each in endings), endings[0])
+        states = {first.names[each]: _state(first, each) for each in first.names}
+        notes = [_extent(first), *first.header.notes]
+        return Report("loss", 0, found, states, [*dict.fromkeys(skipped)], notes, [], True, ending=ending)
+
+
+def diagnose_run(run: WatchedRun, shown: Analysis) -> Diagnosis:
+    """The run's report, with its findings placed in the one graph that is shown."""
+    judge, program = RunJudge(shown.thresholds), shown.program
+    with reading("the run", "run"):
+        report = judge.report(run)
+    ops = [(op.type, op.source) for op in program.global_block().ops]
+    for iteration in judge.analyses[0].iterations.values():
+        if ops == [(op.type, op.source) for op in iteration.traced.program.global_block().ops]:
+            shown.numbers = iteration.traced.numbers
+            break
+    report = replace(
+        report,
+        loss=program.loss,
+        ops=len(ops),
+        diagnostics=[_placed(each, program) for each in report.diagnostics],
+        backward_ops=grad_op_types(shown.reach),
+        numbers=shown.numbers,
+        subject=Subject(program, shown.stopped),
+    )
+    return Diagnosis(report, shown)
+
+
+def _placed(found: Diagnostic, program: Program) -> Diagnostic:
+    block, line = program.global_block(), found.source and (found.source.file, found.source.line)
+    there = [op for op in block.ops if op.source and (op.source.file, op.source.line) == line]
+    if found.op and any(OpRef.of(op) == found.op for op in there) and all(map(block.has_var, found.vars + found.path)):
+        return found
+    op = next((op for op in there if found.op and op.type.endswith(found.op.type.partition(".")[2])), None)
+    return replace(found, op=op and OpRef.of(op), vars=op.output_names if op else [], path=[])
+
+
+def _merged(analyses: list[RunAnalysis]) -> Iterator[Diagnostic]:
+    """What several ranks find is one finding. A NaN spreads to every rank, and the one that knows its cause speaks."""
+    if analyses[0].header.ranks == 1:
+        yield from analyses[0].found
+        return
+    groups: dict[tuple[str, str], list[tuple[int, Diagnostic]]] = {}
+    for analysis in analyses:
+        for each in analysis.found:
+            key = each.code, "" if each.code == "nan-gradient" else str(each.source or each.message)
+            groups.setdefault(key, []).append((analysis.header.rank, each))
+    for (code, _), group in groups.items():
+        ranks = [*dict.fromkeys(rank for rank, _ in group)]
+        if code in ("dead-gradient", "unused-parameter") and len(ranks) < len(analyses):
+            if any(each.sharded or each.replicated for each in analyses[0].tables.weights.values()):
+                continue  # another rank trains it
+        rank, found = min(group, key=lambda pair: (pair[1].step or 0, "--trace" in pair[1].help))
+        where = f"on rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:16]))}{', …' * (len(ranks) > 16)}"
+        yield replace(found, rank=rank, detail="\n".join(filter(None, [found.detail, where])))
+
+
+def _unchecked(run: RunAnalysis) -> Iterator[Skipped]:
+    header, rank = run.header, f"rank {run.header.rank}: " * (run.header.ranks > 1)
+    yield from (Skipped(*pair) for pair in header.unchecked.items())
+    if header.ending != "finished":
+        reason = header.exit or (
+            "it was stopped" if header.ending else "it is still running, or its watcher was killed"
+        )
+        for failure in run.tables.failures[:1] if header.ending == "failed" else ():
+            place = source_of(run.tables, failure.site)
+            reason += f" at {place}" * bool(place) + f": {failure.message.strip().partition(chr(10))[0][:200]}"
+        yield Skipped("the rest of the run", f"{rank}after {words.count(header.steps, 'step')}, {reason}")
+    if not header.backward_calls and not run.tables.graphs:
+        advice = "; if the script starts other processes, watch each: torchrun --no-python stopgrad watch -o RUN SCRIPT"
+        yield Skipped("training", f"{rank}no backward call was seen{advice * (header.ending == 'finished')}")
+    elif header.ending == "finished" and not run.history.updates and header.backward_calls > 1:
+        yield Skipped("the updates", "no weight lived from one backward call to the next")
+    elif header.ending in ("finished", "stopped") and header.backward_calls < 3:
+        yield Skipped("the loop", f"there was only {words.count(header.backward_calls, 'backward call')}")
+    for iteration in run.iterations.values():
+        yield from iteration.traced.program.capture.skipped if iteration.traced.program.capture else ()
+
+
+def _extent(run: RunAnalysis) -> str:
+    header = run.header
+    losses = [run.losses(each) for each in run.series]
+    span = f"; the loss went from {losses[0][0]:.4g} to {losses[0][-1]:.4g}" if len(losses) == 1 and losses[0] else ""
+    ranks = f" on each of {header.ranks} ranks" if header.ranks > 1 else ""
+    return f"Watched {words.count(header.steps, 'step')} and {words.count(header.backward_calls, 'backward call')}{ranks}{span}."
+
+
+def _state(run: RunAnalysis, weight: int) -> ParameterState:
+    if weight in run.had_gradient:
+        tally = run.tally[weight]
+        return ParameterState(True, "learns" if tally.nonzero or not tally.gradients else "zero")
+    if weight not in run.starved and weight not in run.explained:
+        return ParameterState(False, "frozen")
+    cut = any(run.names[weight] in each.parameters for each in run.found if each.code != "unused-parameter")
+    return ParameterState(False, "blocked" if cut else "unused")

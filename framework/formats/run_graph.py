@@ -1,0 +1,159 @@
+"""One traced backward call of a run, as a Program with its Measurements."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+
+from framework.dialects import TORCH
+from framework.formats import saved
+from framework.ir import FreshNames, GradState, Operator, Program, Slot, Source, Stop, Variable
+from framework.ir.capture import Capture, CapturedOp, EarlierBackward, Signature, Skipped
+from framework.ir.dtypes import ITEM_SIZE
+from framework.measure.measurements import Measurements, Stats
+from framework.measure.watched import Tables, WatchedRun
+from framework.ops.pytorch.kinds import call_kind
+from framework.probe.records import SeenGraph, SeenOp, SeenValue
+
+_STATES = {"flat": GradState.ZERO, "discrete": GradState.NON_DIFFERENTIABLE}
+_OPERATOR = re.compile(r"^__(?:[ir](?=add|mul|matmul)|i(?=sub|pow|div|truediv))?(\w+?)__$")
+
+
+@dataclass(frozen=True, eq=False)
+class TracedProgram:
+    seen: SeenGraph  # its ops are the program's, in the same order
+    program: Program
+    numbers: Measurements
+    values: dict[str, SeenValue]
+
+
+def source_of(tables: Tables, site: int | None) -> Source | None:
+    """The user's innermost line, or a library's if they have none."""
+    if site is None or site < 0:
+        return None
+    place = tables.sites[site]
+    lines = [Source(**vars(line)) for line in place.lines or filter(None, [place.library])]
+    return Source(lines[0].file, lines[0].line, lines[0].code, lines[0].function, tuple(lines[:0:-1]))
+
+
+def weight_names(tables: Tables) -> dict[int, str]:
+    """No two alike."""
+    fresh = FreshNames(set(), "#")
+    return {number: fresh.take(weight.name) for number, weight in tables.weights.items()}
+
+
+def op_name(name: str) -> str:
+    """As the user would say it: `add` for __radd__, `data` for its getter."""
+    return _OPERATOR.sub(r"\1", name).removeprefix("get ").removeprefix("_")
+
+
+def run_program(run: WatchedRun) -> Program:
+    """What stands for the whole run where one program is shown: the step with tensors, or the fullest graph."""
+    tables = run.ranks[0].tables
+    failed = [tables.graphs[each.graph] for each in tables.failures if each.graph in tables.graphs]
+    graph = max(failed or [*tables.graphs.values()][:4], key=lambda each: len(each.ops), default=None)
+    if run.step is not None:
+        program = saved.read_saved(run.step)
+    else:
+        program = traced_program(tables, graph).program if graph else Program(TORCH)
+    program.run = run
+    program.run_flags = frozenset(var.name for var in program.list_vars() if var.stop_gradient)
+    return program
+
+
+def traced_program(tables: Tables, graph: SeenGraph) -> TracedProgram:
+    return _GraphReader(tables, graph).read()
+
+
+class _GraphReader:
+    def __init__(self, tables: Tables, graph: SeenGraph) -> None:
+        self.tables, self.graph, self.weights = tables, graph, weight_names(tables)
+        self.program = Program(TORCH)
+        self.block = self.program.global_block()
+        self.names: dict[int, str] = {}
+        self.values: dict[str, SeenValue] = {}
+        self._fresh = FreshNames({*self.weights.values()}, "_", first=0)
+        self._sources = {site: source_of(tables, site) for site in (None, *tables.sites)}
+
+    def read(self) -> TracedProgram:
+        graph, program = self.graph, self.program
+        for op in graph.ops:
+            self._append(op)
+        program.loss = self._name(graph.loss)
+        reason = "a Python number joins the loss at {}, and it may have been a tensor"
+        skipped = tuple(Skipped("dead-loss-term", reason.format(self._sources[site])) for site in graph.unfollowed)
+        program.capture = Capture(self._sources[graph.site], skipped=skipped)
+        program.sources = self.tables.sources
+        values = {name: _stats(seen, seen.stats) for name, seen in self.values.items() if seen.stats}
+        made = {name for op in self.block.ops for name in op.output_names}
+        gradients = {
+            f"{name}#{int(name in made)}": _stats(seen, seen.gradient)
+            for name, seen in self.values.items()
+            if seen.gradient
+        }
+        loss = values[program.loss].low if program.loss in values else None
+        return TracedProgram(graph, program, Measurements(values, gradients, loss), self.values)
+
+    def _append(self, seen: SeenOp) -> None:
+        name, inputs = op_name(seen.name), [*map(self._name, seen.inputs)]
+        bias = [each for each in inputs[1:] if each.endswith("bias") and len(self.values[each].shape) == 1][:1]
+        rest = [each for each in inputs[1:] if each not in bias]
+        barred = [*map(self._name, seen.barred)]
+        slots = {
+            key: held
+            for key, held in {"self": inputs[:1], "other": rest, "bias": bias, "barred": barred}.items()
+            if held
+        }
+        stem = self._fresh.numbered(name.rstrip("_"))
+        outputs = []
+        for position, number in enumerate(seen.outputs):
+            wish = "loss" if number == self.graph.loss else f"{stem}.{position}" if seen.outputs[1:] else ""
+            outputs.append(self._declare(number, self._fresh.take(wish) if wish else stem).name)
+        attrs = {} if seen.ignore_index is None else {"args": {"ignore_index": seen.ignore_index}}
+        op = Operator(self.block, f"torch.{name}", slots, {"out": outputs}, attrs, source=self._sources[seen.site])
+        result = self.values[outputs[0]]
+        kind = call_kind(name.rstrip("_"), len(inputs), math.prod(result.shape))
+        signature = Signature(
+            op.type,
+            tuple(Slot(key, False, key in ("other", "barred")) for key in slots),
+            (Slot("out", True, True),),
+            _STATES.get(seen.state, GradState.HAS_GRAD_MAKER),
+            frozenset({"barred"} & slots.keys()),
+            kind="cast" if "float" not in result.dtype and name in ("to", "long", "int", "bool") else kind,
+        )
+        earlier = None if seen.earlier is None else EarlierBackward(self._sources.get(seen.earlier), seen.freed)
+        op.captured, op.scope, op._index = (
+            CapturedOp(signature, (), earlier),
+            seen.module.replace(".", "/"),
+            len(self.block.ops),
+        )
+        self.block.ops.append(op)
+
+    def _name(self, number: int) -> str:
+        """Of a value that an op reads. One that no op has made is a weight or an input."""
+        if number not in self.names:
+            seen = self.graph.values[number]
+            if seen.weight is None:
+                var = self._declare(number, self._fresh.take(seen.name) if seen.name else self._fresh.numbered("input"))
+            else:
+                var = self._declare(number, self.weights[seen.weight])
+                var.is_parameter = var.persistable = True
+                var.source = self._sources[self.tables.weights[seen.weight].frozen_at]
+            var.stop_gradient, var.stopped_by = not seen.live, None
+        return self.names[number]
+
+    def _declare(self, number: int, name: str) -> Variable:
+        seen = self.graph.values[number]
+        dtype, source = seen.dtype if seen.dtype in ITEM_SIZE else None, self._sources[seen.site]
+        var = self.block.vars.setdefault(name, Variable(self.block, name, dtype, tuple(seen.shape), source=source))
+        if seen.stop:
+            var.stop_gradient, var.stopped_by = True, Stop(seen.stop, f"{seen.stop} at {source}")
+        self.names[number] = name
+        self.values.setdefault(name, seen)
+        return var
+
+
+def _stats(seen: SeenValue, numbers: list[float]) -> Stats:
+    norm, low, high = numbers
+    return Stats(tuple(seen.shape), norm, low, high, (low,) if low == high else ())

@@ -1,0 +1,97 @@
+"""The watched process: it runs the script as Python would, and reports to the parent."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import runpy
+import sys
+import threading
+import types
+from typing import Any
+
+from .records import Header, as_json
+from .sites import is_ours
+
+
+class Wire:
+    """To the parent and back. If the parent is gone, the script goes on unwatched."""
+
+    def __init__(self, out: int, back: int) -> None:
+        self._out, self._back, self._lock, self._pid = out, back, threading.Lock(), os.getpid()
+        for descriptor in (out, back):
+            os.set_inheritable(descriptor, False)
+
+    def send(self, table: str, key: Any, record: Any) -> None:
+        data = memoryview(json.dumps([table, key, record], default=_plain, separators=(",", ":")).encode() + b"\n")
+        with self._lock:
+            try:
+                while data and os.getpid() == self._pid:
+                    data = data[os.write(self._out, data) :]
+            except OSError:
+                self._pid = -1
+
+    def should_stop(self) -> bool:
+        self.send("question", None, None)
+        return os.read(self._back, 1) == b"y"
+
+
+def run(settings: dict[str, Any]) -> None:
+    line, target, is_module = Wire(*settings["pipes"]), settings["target"], settings["is_module"]
+    sys.argv = [target, *settings["arguments"]]
+    sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(target)))
+    header = Header(settings["command"], settings["rank"], settings["ranks"])
+    try:
+        from .pytorch.patches import Attachment
+        from .pytorch.watcher import Enough, Watcher
+
+        own, ask = target.partition(".")[0] if is_module else "", line.should_stop if settings["fail_fast"] else None
+        attachment = Attachment(Watcher(line.send, header, own, settings["steps"], settings["trace"], ask))
+        attachment.start()
+    except (ImportError, RuntimeError) as error:
+        line.send("refusal", None, f"{sys.executable} cannot be watched: {error}. Name the script's own with --python.")
+        sys.exit(2)
+    if settings["tensors"]:
+        from .pytorch.keeper import keep_one_step
+
+        keep_one_step(attachment, settings["tensors"])
+    line.send("header", None, header)
+    try:
+        if is_module:
+            runpy.run_module(target, run_name="__main__", alter_sys=True)
+        else:
+            _run_script(target)
+    except BaseException as error:
+        attachment.stop(error)
+        if isinstance(error, Enough):
+            return
+        if isinstance(error, SystemExit):
+            raise
+        sys.excepthook(type(error), error, _without_ours(error))
+        sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+    attachment.stop(None)
+
+
+def _run_script(path: str) -> None:
+    """In a `__main__` that stays, as for Python itself: pickle and multiprocessing look classes up there."""
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__, module.__builtins__ = os.path.abspath(path), sys.modules["builtins"]  # type: ignore[attr-defined]
+    with open(path, "rb") as file:
+        code = compile(file.read(), module.__file__, "exec", dont_inherit=True)
+    exec(code, vars(module))
+
+
+def _without_ours(error: BaseException) -> types.TracebackType | None:
+    kept, entry = [], error.__traceback__
+    while entry is not None:
+        kept += [] if is_ours(entry.tb_frame.f_code.co_filename) else [entry]
+        entry = entry.tb_next
+    for each in reversed(kept):
+        entry = types.TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    error.__traceback__ = entry
+    return entry
+
+
+def _plain(held: Any) -> Any:
+    return base64.b64encode(held.tobytes()).decode() if hasattr(held, "tobytes") else as_json(held)

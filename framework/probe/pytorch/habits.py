@@ -1,0 +1,98 @@
+"""Two habits of a loop that no graph shows: training on in eval mode, and reading a gradient that is not there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..records import EmptyRead, EvalSpell
+from .census import ByIdentity
+from .watcher import Watcher
+
+_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
+_TRIES = 3  # calls of one eval() after which we stop listening for an evaluation
+
+
+class Habits:
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+        self._spells: dict[int | None, EvalSpell] = {}
+        self._tries: dict[int | None, int] = {}
+        self._in_eval = ByIdentity()  # modules, with the site of their eval() call
+        self._trained_in_eval: dict[int | None, set[int]] = {}  # the weights, in the last backward call
+        self._awaited: list[int | None] = []
+        self._reads: dict[int, EmptyRead] = {}
+
+    @property
+    def is_listening(self) -> bool:
+        """For a forward pass that shows an eval() call to be for an evaluation."""
+        return bool(self._awaited)
+
+    def mode_set(self, module: nn.Module, training: bool) -> None:
+        if training:
+            self._in_eval.pop(module)
+            self._awaited.clear()
+            return
+        site = self._watcher.sites.here()
+        if next(module.children(), None) is None:  # one layer is set to eval on purpose
+            return
+        self._in_eval[module] = site, None
+        spell = self._spells.setdefault(site, EvalSpell(site, [], 0))
+        self._tries[site] = self._tries.get(site, 0) + 1
+        if not spell.evaluated and self._tries[site] <= _TRIES:
+            self._awaited.append(site)
+
+    def evaluated(self) -> None:
+        for site in self._awaited:
+            self._spells[site].evaluated = True
+        self._awaited.clear()
+
+    def backward(self) -> None:
+        self._awaited.clear()
+        self._trained_in_eval = {}
+        for module, (site, facts) in self._in_eval.items():
+            if module.training:
+                self._in_eval.pop(module)
+                continue
+            if facts is None:
+                layers = {type(each).__name__ for each in module.modules() if not each.training and _has_modes(each)}
+                numbers = (self._watcher.census.numbers.get(each) for each in module.parameters() if each.requires_grad)
+                facts = sorted(layers), {*numbers}
+                self._in_eval[module] = site, facts
+            if facts[0]:
+                self._spells[site].layers = facts[0]
+                self._trained_in_eval.setdefault(site, set()).update(facts[1])
+
+    def stepped(self, weights: list[int]) -> None:
+        for site, trained in self._trained_in_eval.items():
+            if not trained.isdisjoint(weights):
+                spell = self._spells[site]
+                spell.step, spell.steps = spell.step or self._watcher.header.steps, spell.steps + 1
+                self._watcher.send("spells", -1 if site is None else site, spell)
+
+    def heard(self, kind: str, subject: Any, gradient: Tensor | None = None) -> None:
+        """From the tracer."""
+        watcher = self._watcher
+        if kind == "write":
+            watcher.note_call(kind, [subject])
+            return
+        if kind == "clear" or gradient is not None:
+            watcher.note_call(kind)
+        caller = watcher.sites.caller() if kind == "read" and watcher.header.backward_calls else None
+        if caller is None or watcher.sites.owner(caller.f_code.co_filename) or not subject.requires_grad:
+            return
+        if (site := watcher.sites.here()) is not None and (
+            subject.grad_fn or watcher.census.numbers.get(subject) is not None
+        ):
+            read = self._reads.setdefault(site, EmptyRead(site, watcher.step, subject.grad_fn is None))
+            read.times, read.ever_there = read.times + 1, read.ever_there or gradient is not None
+            if read.times < 4 or gradient is not None and read.times < 4000:
+                watcher.send("reads", site, read)
+
+
+def _has_modes(layer: nn.Module) -> bool:
+    if isinstance(layer, _DROPOUTS):
+        return layer.p > 0
+    has_dropout = isinstance(layer, nn.RNNBase | nn.MultiheadAttention) and layer.dropout > 0
+    return has_dropout or getattr(layer, "running_mean", None) is not None

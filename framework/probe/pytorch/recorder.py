@@ -1,0 +1,413 @@
+"""Write torch's Python-level calls on the tape. It runs each one untouched, so no result differs by a bit.
+
+Whether an op passes a gradient is read off its result. What no mode can see, such as a custom function or a
+compiled region, becomes one op, whose inputs are found in autograd's own graph.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from .. import private
+from ..records import SeenValue
+from ..sites import Sites
+from ..tape import Observed, Operation, Storage
+from .census import ByIdentity, Census
+from .exits import Exits
+from .tensors import Unseen, dtype_name, node_name, plain, summary, tensors_in
+
+TAG = "stopgrad"  # the key of a node's op in its metadata
+
+_CUTS = {"detach": "detach()", "detach_": "detach_()", "get data": ".data", "tensor": "torch.tensor()"}
+_CUTS |= {"new_tensor": "new_tensor()", "__deepcopy__": "copy.deepcopy()", "requires_grad_": "requires_grad_(False)"}
+_VIEW_PROPERTIES = {f"get {name}" for name in ("data", "T", "mT", "H", "mH", "real", "imag")}
+_FLAT = {"round", "floor", "ceil", "trunc", "sign", "sgn", "round_", "floor_", "ceil_", "trunc_", "sign_"}
+_FIRST_ONLY = {"to", "type_as", "view_as", "reshape_as", "expand_as"}
+_SILENT = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "__len__", "__hash__", "backward"}
+_SILENT |= {"data_ptr", "untyped_storage", "__repr__", "__format__", "register_hook", "retain_grad", "is_complex"}
+_IN_PLACE = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow", "and", "or")} | {"__setitem__"}
+_SETTING_UP = {*_CUTS, "set requires_grad", "_has_compatible_shallow_copy_type"}
+_RECTIFIERS = {"relu", "relu_", "relu6"}
+# The collectives, and the argument that each writes; it reads the next one, or else that one too.
+_COLLECTIVES = {"all_gather", "all_gather_into_tensor", "all_gather_single", "reduce_scatter", "all_to_all"}
+_COLLECTIVES |= {"reduce_scatter_tensor", "reduce_scatter_single", "all_to_all_single", "scatter"}
+_MOST_MEASURED, _MOST_WITHOUT_GRAD, _MOST_OPS = 20_000, 50_000, 300_000  # between two backward calls
+_FEWEST_ROWS = 16
+
+
+class Tracer(TorchFunctionMode):
+    """`listen` is told of calls that belong to the loop: a gradient read or cleared, a weight written."""
+
+    def __init__(
+        self, sites: Sites, census: Census, listen: Callable[..., None], fault: Callable[[Exception], None]
+    ) -> None:
+        super().__init__()
+        self.sites, self.census, self._listen, self._fault = sites, census, listen, fault
+        self.recording = True
+        self.busy = False  # a call is being handled, so the mode is off torch's stack
+        self.values = ByIdentity()
+        self.recent: deque[Operation] = deque(maxlen=_MOST_MEASURED)
+        self.modules: list[tuple[nn.Module, str]] = []
+        self.exits = Exits(sites)
+        self.clock = itertools.count()
+        self.count = 0
+        self.entered: Operation | None = None  # the op whose gradient autograd began last
+        self._gradients = ByIdentity()  # those that were handed to the user
+        self._no_grad_at: int | None = None
+
+    def forget(self) -> None:
+        self.values, self._gradients = ByIdentity(), ByIdentity()
+        self.next_call()
+
+    def next_call(self) -> None:
+        self.recent.clear()
+        self.exits.forget()
+        self.count, self.entered = 0, None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_compiling():
+            return func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        if name in ("__get__", "__set__"):
+            name = f"{name.strip('_')} {getattr(func.__self__, '__name__', '')}"
+            if name[0] == "g" and name != "get grad" and name not in _VIEW_PROPERTIES:
+                return func(*args, **kwargs)
+        if name in _SILENT or self.busy or private.in_transform():
+            return func(*args, **kwargs)
+        return self.call(name.partition(".")[0], func, args, kwargs)
+
+    def call(self, name: str, func: Any, args: Any, kwargs: Any, region: list[Tensor] | None = None) -> Any:
+        """Run one call and record it. A `region` is a whole module or function, with the weights that it may read."""
+        busy, self.busy = self.busy, True
+        try:
+            grad, first = torch.is_grad_enabled(), private.next_sequence_nr()
+            records = self.recording and self.count < (_MOST_OPS if grad else _MOST_WITHOUT_GRAD)
+            reads = self._safely(self._read_all, name, args, kwargs, region, grad) if records else None
+            result = func(*args, **kwargs)
+            self._safely(self._after, name, args, kwargs, result, reads, grad, first, region is not None)
+            return result
+        finally:
+            self.busy = busy
+
+    def read(self, tensor: Tensor) -> Observed:
+        value: Observed | None = self.values.get(tensor)
+        node, live = tensor.grad_fn, tensor.requires_grad
+        if node is None and (isinstance(tensor, nn.Parameter) or (live and not (value and value.producer))):
+            if value is None or not value.tracked or value.seen.live != live or value.seen.dtype != dtype_name(tensor):
+                value = self._leaf(tensor)
+        elif node is not None and (value is None or not value.seen.live or value.version != _version(tensor)):
+            value = self._from_autograd(tensor, value)
+        elif value is None:
+            value = self._bind(tensor, Observed(_seen(tensor), Storage()))
+            self.exits.enter(value, tensor, self._operation)
+        elif value.inside and not _in_function():
+            how = "checkpoint(use_reentrant=True)" if value.checkpointed else "a custom Function"
+            value = self._follow(tensor, "checkpoint" if value.checkpointed else "function", [value], value.seen.site)
+            value.seen.stop = how
+        elif value.version != _version(tensor) and value.storage.last not in (None, value):
+            value = self._follow(tensor, "write", [value, value.storage.last], None)  # type: ignore[list-item]
+        return value
+
+    def alias(self, result: Tensor, tensor: Tensor) -> None:
+        """Have `result` stand for `tensor`, as a scaled loss does."""
+        if result.grad_fn is None:
+            self.values[result] = self.read(tensor)
+        else:
+            result.grad_fn.metadata[TAG, 0] = self.read(tensor)
+
+    def _safely(self, work: Any, *args: Any) -> Any:
+        try:
+            with Unseen():
+                return work(*args)
+        except Exception as error:  # whatever is wrong here, the user's call must not suffer
+            self._fault(error)
+            return None
+
+    def _read_all(self, name: str, args: Any, kwargs: Any, region: list[Tensor] | None, grad: bool) -> list[Observed]:
+        measures = self.count < _MOST_MEASURED and (bool(self.modules) or (grad and name not in _SETTING_UP))
+        tensors = [*tensors_in(args), *tensors_in(kwargs), *(region or ())]
+        if name in _FIRST_ONLY or (name == "type" and tensors):
+            tensors = tensors[:1]
+        elif name.endswith("_like") or (name.startswith("new_") and name != "new_tensor") or name.endswith(" grad"):
+            tensors = []
+        elif name == "new_tensor":
+            tensors = tensors[1:]
+        reads = [*map(self.read, tensors)]
+        if any(value.tracked for value in reads) and name != "set data" and measures:
+            for tensor, value in zip(tensors, reads, strict=True):
+                if value.producer is None and value.numbers is None and value.seen.stats is None:
+                    self._describe_input(tensor, value)
+        return reads
+
+    def _after(
+        self,
+        name: str,
+        args: Any,
+        kwargs: Any,
+        result: Any,
+        reads: list[Observed] | None,
+        grad: bool,
+        first: int,
+        is_region: bool,
+    ) -> None:
+        subject = args[0] if args else kwargs.get("tensor")
+        in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")) or bool(kwargs.get("inplace"))
+        if self._belongs_to_loop(name, subject, args, result, in_place, grad) or reads is None:
+            return
+        self.count += 1
+        results = [*tensors_in(subject if name == "__setitem__" else result)]
+        collective = name in _COLLECTIVES and not results
+        if collective:
+            results = [*tensors_in(args[:1])]
+            reads = reads[len(results) :]
+        if not results:
+            self.exits.leave(name, reads, result, self.sites.here)
+            return
+        reads = reads + self.exits.among(name, args, reads, self._operation)
+        if not any(value.tracked for value in reads):
+            self._bind_data(name, results, subject, in_place)
+            return
+        if not in_place and len(results) == 1 and result is subject and not is_region:
+            return  # such as contiguous(), or dropout in eval mode
+        if in_place and (weight := reads[0].storage.weight) is not None:
+            reads[0].storage.note_write(next(self.clock), name, self.sites.here())
+            self._listen("write", weight)
+            return
+        op = self._operation(name, reads, self.sites.here())
+        self._characterise(op, args, kwargs, is_region)
+        how = f"{name}()" if collective else self._why_cut(name, grad)
+        for tensor in results:
+            shared = in_place or name in _CUTS or private.view_base(tensor) is not None
+            value = self._result(tensor, op, reads[0].storage if shared and not collective else Storage())
+            if in_place:
+                value.storage.note_write(op.order, name, op.site)
+                value.storage.last = value
+            if not value.seen.live and tensor.is_floating_point():
+                self._explain_cut(value, op, how, grad)
+        if grad:
+            self._tag(op, results, first)
+        if is_region and any(value.seen.live for value in op.outputs):
+            reached = self._inputs_behind([each.grad_fn for each in results], op)
+            op.inputs, op.barred = reached, [value for value in reads if not value.seen.live]
+
+    def _belongs_to_loop(self, name: str, subject: Any, args: Any, result: Any, in_place: bool, grad: bool) -> bool:
+        if name == "get grad":
+            if result is not None:
+                self._gradients[result] = True
+            self._listen("read", subject, result)
+        elif name == "set grad":
+            self._listen("clear" if args[1] is None else "read", subject, args[1])
+        elif name == "zero_" and self._gradients.get(subject):
+            self._listen("clear", None, None)
+        elif name == "get data" and self._gradients.get(subject):
+            self._gradients[result] = True
+        elif name == "_set_grad_enabled":
+            if grad and not subject:
+                self._no_grad_at = self.sites.here()
+        elif name in ("requires_grad_", "set requires_grad") and subject.grad_fn is None:
+            if subject.requires_grad:
+                self.census.frozen_at.pop(subject)
+                if (value := self.values.get(subject)) and value.producer:
+                    return True  # a leaf again, which does not mend the cut
+            elif isinstance(subject, nn.Parameter):
+                self.census.frozen_at[subject] = self.sites.here()
+        elif name == "set data" or (in_place and not self.recording):
+            if isinstance(subject, Tensor) and (weight := self.census.numbers.get(subject)) is not None:
+                self._listen("write", weight)
+        else:
+            return name[:4] == "set " or (isinstance(subject, Tensor) and bool(self._gradients.get(subject)))
+        return True
+
+    def _characterise(self, op: Operation, args: Any, kwargs: Any, is_region: bool) -> None:
+        name, source = op.name.strip("_"), op.inputs[0].producer
+        op.state = "opaque" if is_region else "flat" if op.name in _FLAT or kwargs.get("rounding_mode") else ""
+        op.ignore_index = kwargs.get("ignore_index")
+        number = next((each for each in (*args[:2], *kwargs.values()) if isinstance(each, int | float)), None)
+        if name == "getitem" and _adds_an_axis(args[1]):
+            op.name = "unsqueeze"
+        elif name in ("add", "radd", "iadd"):
+            op.guarded = number is not None and number > 0
+        elif name == "pow":
+            op.guarded = number is not None and number >= 1 and number == int(number)
+        elif "div" in name and "rdiv" not in name:
+            divisor = op.inputs[1] if len(op.inputs) > 1 else None
+            op.guarded = divisor is None or bool(divisor.producer and _keeps_positive(divisor.producer))
+        elif name in ("sqrt", "rsqrt", "log"):
+            op.guarded = source is not None and _keeps_positive(source)
+        op.unfollowed = self.exits.is_unfollowed(name, number, op)
+
+    def _why_cut(self, name: str, grad: bool) -> str:
+        if name in _CUTS:
+            return _CUTS[name]
+        if name == "grad":
+            return "autograd.grad() without create_graph=True"
+        if grad:
+            return ""
+        return "inference_mode" if torch.is_inference_mode_enabled() else "no_grad"
+
+    def _explain_cut(self, value: Observed, op: Operation, how: str, grad: bool) -> None:
+        if not grad and _in_function():
+            value.inside = True
+            value.checkpointed = self.sites.inside("checkpoint.py")
+            value.seen.site = self.sites.outside("checkpoint.py") if value.checkpointed else op.site
+        elif how:
+            value.seen.stop = how
+            value.seen.site = op.site if grad or self._no_grad_at is None else self._no_grad_at
+        elif any(each.seen.live for each in op.inputs):
+            op.state = op.state or "discrete"
+
+    def _operation(self, name: str, reads: list[Observed], site: int | None) -> Operation:
+        op = Operation(name, reads, site, self.modules[-1][1] if self.modules else "", next(self.clock))
+        self.recent.append(op)
+        return op
+
+    def _result(self, tensor: Tensor, op: Operation, storage: Storage) -> Observed:
+        value = self._bind(tensor, Observed(_seen(tensor), storage, producer=op, tracked=True))
+        op.outputs.append(value)
+        if self.count < _MOST_MEASURED and (value.seen.live or self.modules or op.name not in _CUTS):
+            value.numbers = summary(tensor)
+            if op.name in _RECTIFIERS and value.numbers and (dead := _dead_share(tensor)) is not None:
+                value.numbers += (dead,)
+        if (node := tensor.grad_fn) is not None:
+            node.metadata[TAG, tensor.output_nr] = value
+            if value.numbers:
+                node.register_prehook(self._gradient_hook(value, tensor.output_nr))
+        return value
+
+    def _gradient_hook(self, value: Observed, index: int) -> Callable[[Any], None]:
+        def measure(gradients: Any) -> None:
+            self.entered = value.producer
+            if gradients[index] is not None and self.recording and not private.in_transform():
+                value.gradient = self._safely(summary, gradients[index])
+
+        return measure
+
+    def _tag(self, op: Operation, results: list[Tensor], first: int) -> None:
+        pending = [each.grad_fn for each in results]
+        while pending:
+            node = pending.pop()
+            if node is not None and TAG not in node.metadata and not hasattr(node, "variable"):
+                if private.sequence_nr(node) >= first:
+                    node.metadata[TAG] = op
+                    pending += (following for following, _ in node.next_functions)
+
+    def _inputs_behind(self, nodes: list[Any], op: Operation) -> list[Observed]:
+        """The known values and the leaves that autograd connects these nodes to. Those between are `op`'s."""
+        found: dict[Observed, None] = {}
+        seen = dict.fromkeys(node for node in nodes if node is not None)
+        pending = [*seen]
+        for node in pending:
+            node.metadata.setdefault(TAG, op)
+            for following, index in node.next_functions:
+                if following is None:
+                    continue
+                known = following.metadata.get((TAG, index))
+                if hasattr(following, "variable"):
+                    found[self.read(following.variable)] = None
+                elif known is not None and known.producer is not op:
+                    found[known] = None
+                elif following not in seen:
+                    seen[following] = None
+                    pending.append(following)
+        return [*found]
+
+    def _from_autograd(self, tensor: Tensor, old: Observed | None) -> Observed:
+        node = tensor.grad_fn
+        assert node is not None
+        if (known := node.metadata.get((TAG, tensor.output_nr))) is not None:
+            return self._bind(tensor, known)
+        written = old is not None and old.seen.live
+        site = old.producer.site if old and old.producer and not written else self.sites.here()
+        op = Operation("write" if written else node_name(node), [], site, "", 0, state="" if written else "opaque")
+        op.inputs = self._inputs_behind([node], op)
+        if old is not None and old.checkpointed:  # its backward runs that history again
+            op.inputs.append(old)
+        op.module, op.order = self.modules[-1][1] if self.modules else "", next(self.clock)
+        self.recent.append(op)
+        return self._result(tensor, op, old.storage if old else Storage())
+
+    def _follow(self, tensor: Tensor, name: str, reads: list[Observed], site: int | None) -> Observed:
+        site = self.sites.here() if site is None else site
+        value = self._result(tensor, self._operation(name, reads, site), reads[0].storage)
+        value.seen.site = site
+        return value
+
+    def _leaf(self, tensor: Tensor) -> Observed:
+        """A weight, or an input that requires a gradient."""
+        value = self._bind(tensor, Observed(_seen(tensor), Storage(), tracked=True))
+        value.seen.weight = value.storage.weight = self.census.numbers.get(tensor)
+        return value
+
+    def _describe_input(self, tensor: Tensor, value: Observed) -> None:
+        modules = [module for module, _ in self.modules[-1:]]
+        if isinstance(tensor, nn.Parameter):
+            if value.seen.weight is None:
+                inside_out = [module for module, _ in reversed(self.modules)]
+                value.seen.weight = value.storage.weight = self.census.number(tensor, inside_out)
+        elif key := next((key for each in modules for key, held in vars(each).items() if held is tensor), ""):
+            value.seen.name, value.seen.attribute = f"{self.modules[-1][1]}.{key}".lstrip("."), True
+        elif tensor.dim():
+            value.seen.name = next((name for name, held in self.sites.variables() if held is tensor), "")
+        if tensor.requires_grad and value.seen.weight is None and (value.seen.attribute or not self.census.has_models):
+            value.seen.weight = value.storage.weight = self.census.number(tensor, search=False, name=value.seen.name)
+        value.numbers = summary(tensor)
+
+    def _bind_data(self, name: str, results: list[Tensor], subject: Any, in_place: bool) -> None:
+        site = self.sites.here() if self.count < _MOST_MEASURED else None
+        for tensor in results:
+            if tensor is not subject or in_place:
+                old = self.values.get(subject) if in_place and isinstance(subject, Tensor) else None
+                value = self._bind(tensor, Observed(_seen(tensor), old.storage if old else Storage()))
+                value.seen.site = site
+                if in_place:
+                    value.storage.note_write(next(self.clock), name, site)
+                elif name in ("tensor", "as_tensor", "asarray", "new_tensor"):
+                    self.exits.enter(value, tensor, self._operation)
+
+    def _bind(self, tensor: Tensor, value: Observed) -> Observed:
+        value.version = _version(tensor)
+        self.values[tensor] = value
+        return value
+
+
+def _seen(tensor: Tensor) -> SeenValue:
+    known = not tensor.is_nested and not nn.parameter.is_lazy(tensor)
+    return SeenValue([*map(int, tensor.shape)] if known else [], dtype_name(tensor), live=tensor.requires_grad)
+
+
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else private.version(tensor)
+
+
+def _in_function() -> bool:
+    """A custom function's forward runs with forward-mode differentiation off as well."""
+    return not private.forward_ad_is_on() and not torch.is_inference_mode_enabled()
+
+
+def _adds_an_axis(index: Any) -> bool:
+    parts = index if isinstance(index, tuple) else (index,)
+    whole = (each is None or each is Ellipsis or (isinstance(each, slice) and each == slice(None)) for each in parts)
+    return any(each is None for each in parts) and all(whole)
+
+
+def _keeps_positive(op: Operation) -> bool:
+    return "clamp" in op.name or "clip" in op.name or ("add" in op.name and op.guarded)
+
+
+def _dead_share(tensor: Tensor) -> Tensor | None:
+    """A unit is a channel of an image, and else the last axis."""
+    numbers = plain(tensor)
+    if numbers is None or numbers.dim() < 2:
+        return None
+    axis = 1 if numbers.dim() > 3 else numbers.dim() - 1
+    if numbers.numel() < _FEWEST_ROWS * numbers.shape[axis]:
+        return None
+    return (numbers.amax([each for each in range(numbers.dim()) if each != axis]) <= 0).float().mean()

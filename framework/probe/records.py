@@ -1,0 +1,215 @@
+"""What the probe reports, as plain data. docs/watch.md describes the file that holds it.
+
+Records refer to one another by number. A `site` is a `Site`'s, and is None where no line is known.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+# In place of a gradient's norm.
+ABSENT, FROZEN = -1.0, -2.0
+BY_HAND = -1  # in place of an optimizer's number
+
+
+@dataclass
+class Line:
+    file: str
+    line: int
+    code: str
+    function: str
+
+
+@dataclass
+class Site:
+    lines: list[Line]  # the user's own, innermost first
+    library: Line | None  # the innermost line of an installed package below them
+    via: str  # the function that the user's line called, as "peft.from_pretrained"
+
+
+@dataclass
+class Weight:
+    name: str
+    shape: list[int]
+    dtype: str
+    size: int  # the elements on this rank
+    model: int | None  # weights of one outermost module share a number
+    frozen_at: int | None = None
+    replicated: bool = False  # its model is wrapped in DistributedDataParallel
+    sharded: bool = False
+    settled: bool = False  # it was loaded from somewhere, or its model is in eval mode
+    statistics_move: bool = False  # its layer updates running statistics
+    hidden_in: str = ""  # the module that calls its layer without having registered it
+
+
+@dataclass
+class Updater:
+    """An optimizer. `peak` is the highest rate that its schedule is declared to reach."""
+
+    type: str
+    site: int | None
+    weights: list[int] = field(default_factory=list)
+    peak: float | None = None
+    epsilon: float | None = None
+    scheduler: str = ""
+    scheduler_site: int | None = None
+    scheduler_steps: int = 0
+
+
+@dataclass
+class SeenValue:
+    shape: list[int]
+    dtype: str
+    name: str = ""  # the user's name for an input
+    weight: int | None = None
+    live: bool = False  # it required a gradient
+    stop: str = ""  # the statement that took it out of the graph
+    site: int | None = None  # of that statement, or where an input was made
+    stats: list[float] | None = None  # norm, low, high
+    gradient: list[float] | None = None
+    dead: float | None = None  # for a rectifier, the share of its units that are zero on the whole batch
+    attribute: bool = False  # a module holds it, as neither a parameter nor a buffer
+
+
+@dataclass
+class SeenOp:
+    name: str
+    inputs: list[int]
+    outputs: list[int]
+    site: int | None
+    module: str = ""
+    state: str = ""  # "flat" if its derivative is zero, "discrete" if it has none, "opaque" if it is a whole region
+    barred: list[int] = field(default_factory=list)  # further inputs, which get no gradient
+    ignore_index: int | None = None
+    earlier: int | None = None  # the site of a backward call that has been through it, or -1 if that is unknown
+    freed: bool = False
+
+
+@dataclass
+class SeenGraph:
+    """What one backward call's loss was computed from, and what else was computed from the weights."""
+
+    step: int
+    site: int | None
+    values: list[SeenValue]
+    ops: list[SeenOp]
+    loss: int
+    bypasses: list[int] = field(default_factory=list)  # where a replicated model was called without its wrapper
+    unfollowed: list[int] = field(default_factory=list)  # where a Python number of unknown origin joined the loss
+
+
+@dataclass
+class Event:
+    """`kind` is backward, grad, step, skip (by a scaler), clear, read (of a gradient) or write (to weights).
+
+    `before` and `after` are gradient norms by weight, for those that have one. For a step, `before` is what it used.
+    """
+
+    kind: str
+    step: int
+    site: int | None
+    optimizer: int | None = None
+    before: dict[int, float] = field(default_factory=dict)
+    after: dict[int, float] = field(default_factory=dict)
+    weights: list[int] = field(default_factory=list)
+    serves_others: bool = False  # a backward call that also gave a gradient to something that is no weight
+
+
+@dataclass
+class Update:
+    """One optimizer's step, or for BY_HAND what happened to the other weights between two backward calls."""
+
+    step: int
+    optimizer: int
+    layout: int  # the list of weights that its arrays follow
+    site: int | None
+    loss: float | None
+    rate: float | None
+    size: float = 0.0  # of the whole update, against the weights
+
+
+@dataclass
+class Snapshot:
+    """A checksum of every bit of each weight."""
+
+    step: int
+    digests: dict[int, int]
+
+
+@dataclass
+class FirstNan:
+    """`where` is loss, gradient or weights. `cause` is one of `origins.CAUSES`."""
+
+    step: int
+    where: str
+    cause: str
+    op: str = ""
+    site: int | None = None
+    evidence: str = ""
+    weights: list[int] = field(default_factory=list)
+    optimizer: int | None = None
+
+
+@dataclass
+class Failure:
+    """An exception. `phase` is backward, step, replicas (DistributedDataParallel) or script."""
+
+    step: int
+    phase: str
+    type: str
+    message: str
+    site: int | None
+    graph: int | None = None
+    previous: int | None = None  # the site of the backward call before
+    op: str = ""  # the forward op whose gradient was being computed
+    op_site: int | None = None
+    writer: str = ""  # what overwrote a tensor that this op had saved
+    writer_site: int | None = None
+
+
+@dataclass
+class EvalSpell:
+    """Updates that were computed in eval mode, after the `eval()` call at `site`."""
+
+    site: int | None
+    layers: list[str]  # the types of those that depend on the mode
+    step: int
+    steps: int = 0
+    evaluated: bool = False  # the model was also run for an evaluation after that call
+
+
+@dataclass
+class EmptyRead:
+    """The user's own line read `.grad`."""
+
+    site: int
+    step: int
+    of_leaf: bool
+    times: int = 0
+    ever_there: bool = False
+
+
+@dataclass
+class Header:
+    """Sent again whenever it changes. `ending` is empty while the run goes on.
+
+    It becomes finished, stopped (by --steps or --fail-fast), interrupted, failed or killed.
+    """
+
+    command: list[str] = field(default_factory=list)
+    rank: int = 0
+    ranks: int = 1
+    steps: int = 0
+    backward_calls: int = 0
+    backward_site: int | None = None
+    scaler_skips: int = 0
+    ending: str = ""
+    exit: str = ""  # how a script that did not finish ended, in words
+    unchecked: dict[str, str] = field(default_factory=dict)  # reasons, by check
+    notes: list[str] = field(default_factory=list)
+
+
+def as_json(record: Any) -> dict[str, Any]:
+    """Without the fields that are at their defaults."""
+    return {key: value for key, value in vars(record).items() if value is not getattr(type(record), key, ...)}

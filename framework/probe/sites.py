@@ -1,0 +1,128 @@
+"""Whose line is running: the user's first, and an installed package's second."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from .records import Line, Site
+
+Send = Callable[[str, Any, Any], None]  # a table, a key and a record
+
+_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = f"-packages{os.sep}"
+_TOOLS = ("torch", "numpy", "einops")  # their lines are ops, not models
+_MOST_LINES, _MOST_SITES, _LONGEST_FILE = 6, 50_000, 1 << 18
+_USER, _HIDDEN = "", "-"
+
+
+class Sites:
+    """Numbers each distinct place, and sends it once. `own` is an installed package that counts as the user's."""
+
+    def __init__(self, send: Send, own: str = "") -> None:
+        self._send, self._own = send, own
+        self.all: list[Site] = []
+        self._owners: dict[str, str] = {}
+        self._by_stack: dict[tuple[Any, ...], int | None] = {}
+        self._by_lines: dict[tuple[Any, ...], int] = {}
+        self._codes: dict[int, CodeType] = {}  # keeps the ids in the keys from being used again
+        self._files: set[str] = set()
+
+    def owner(self, file: str) -> str:
+        """The installed package that a file belongs to; nothing for the user's own."""
+        if file not in self._owners:
+            package = file.rpartition(_INSTALLED)[2].partition(os.sep)[0].removesuffix(".py")
+            if file.startswith((_OURS, "<frozen", "<eval_with_key")):
+                package = _HIDDEN
+            elif _INSTALLED not in file:
+                package = _HIDDEN if file.startswith(_STANDARD) else _USER
+            self._owners[file] = _USER if package == self._own else package
+        return self._owners[file]
+
+    def here(self) -> int | None:
+        key: list[int] = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            key += id(frame.f_code), frame.f_lasti
+            frame = frame.f_back
+        stack = tuple(key)
+        if stack not in self._by_stack:
+            if len(self._by_stack) > _MOST_SITES:
+                self._by_stack.clear()
+            frames = [*_frames()]
+            self._codes.update((id(each.f_code), each.f_code) for each in frames)
+            self._by_stack[stack] = self.of((each, each.f_lineno) for each in frames)
+        return self._by_stack[stack]
+
+    def of(self, frames: Iterable[tuple[FrameType, int]]) -> int | None:
+        """The site of these frames, innermost first."""
+        own: list[tuple[str, int, str]] = []
+        library, via = None, ""
+        for frame, number in frames:
+            code = frame.f_code
+            owner, place = self.owner(code.co_filename), (code.co_filename, number or 0, code.co_name)
+            if owner == _USER:
+                own.append(place)
+            elif owner != _HIDDEN and not own:
+                via = via if code.co_name in ("inner", "wrapper", "_fn") else f"{owner}.{code.co_name}"
+                library = library or (None if owner in _TOOLS else place)
+        key = (*own[:_MOST_LINES], library, via)
+        if (own or library) and key not in self._by_lines and len(self.all) < _MOST_SITES:
+            self._by_lines[key] = len(self.all)
+            lines = [self._line(*each) for each in own[:_MOST_LINES]]
+            self.all.append(Site(lines, library and self._line(*library), via))
+            self._send("sites", self._by_lines[key], self.all[-1])
+        return self._by_lines.get(key)
+
+    def inside(self, file: str) -> bool:
+        """Whether code in one of torch's files of that name is running."""
+        return any(self._is_torchs(frame, file) for frame in _frames())
+
+    def outside(self, file: str) -> int | None:
+        """The site of the call that entered it."""
+        frames = [*_frames()]
+        last = max(number for number, frame in enumerate(frames) if self._is_torchs(frame, file))
+        return self.of((frame, frame.f_lineno) for frame in frames[last:])
+
+    def _is_torchs(self, frame: FrameType, file: str) -> bool:
+        return frame.f_code.co_filename.endswith(file) and self.owner(frame.f_code.co_filename) == "torch"
+
+    def via(self, site: int | None) -> str:
+        return "" if site is None else self.all[site].via
+
+    def users(self) -> Iterator[FrameType]:
+        return (frame for frame in _frames() if self.owner(frame.f_code.co_filename) == _USER)
+
+    def caller(self) -> FrameType | None:
+        """The innermost frame that is not ours."""
+        return next((frame for frame in _frames() if not frame.f_code.co_filename.startswith(_OURS)), None)
+
+    def variables(self) -> Iterator[tuple[str, Any]]:
+        """What the user's running code has names for, outermost first."""
+        for frame in reversed([*self.users()]):
+            yield from ((name, held) for name, held in [*frame.f_locals.items()] if name[:1].isalpha())
+            if frame.f_locals is not frame.f_globals:
+                yield from ((name, held) for name, held in [*frame.f_globals.items()] if name[:1].isalpha())
+
+    def _line(self, file: str, number: int, function: str) -> Line:
+        if file not in self._files and self.owner(file) == _USER:
+            self._files.add(file)
+            self._send("sources", file, "".join(linecache.getlines(file))[:_LONGEST_FILE])
+        return Line(file, number, linecache.getline(file, number).strip()[:500], function)
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

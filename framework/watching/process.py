@@ -1,0 +1,147 @@
+"""Run a script under the probe in a child process, and collect what it reports, however it ends."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from framework import probe
+from framework.ir import InvalidArgumentError
+from framework.measure.watched import WatchedRun
+from framework.probe.records import Header
+from framework.watching.collector import Collector
+from framework.watching.store import RunStore
+
+_PIPE_BYTES = 1 << 20
+_WAIT_FOR_RANKS = 20.0  # seconds; torchrun kills what is left 30 s after a rank has failed
+
+
+@dataclass
+class Script:
+    """What `probe/child.py` is to run, and how."""
+
+    target: str
+    is_module: bool
+    arguments: list[str]
+    command: list[str]  # the words after `stopgrad watch` that name it
+    rank: int
+    ranks: int
+    steps: int | None
+    trace: int | None
+    fail_fast: bool
+
+
+def watch_script(python: str, script: Script, collector: Collector, tensors: bool, output: int | None) -> None:
+    """`output` is where the script's standard output goes, if not to ours."""
+    collector.take("header", None, Header(script.command, script.rank, script.ranks))
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        (messages, theirs), (their_answers, answers) = os.pipe(), os.pipe()
+        stack.callback(os.close, messages)
+        stack.callback(os.close, answers)
+        _widen(theirs)
+        step = Path(folder, "step")
+        settings = asdict(script) | {"pipes": [theirs, their_answers], "tensors": str(step) if tensors else ""}
+        command = [python, str(Path(probe.__file__).with_name("launch.py")), json.dumps(settings)]
+        try:
+            child = subprocess.Popen(command, stdout=output, pass_fds=(theirs, their_answers))
+        finally:
+            os.close(theirs)
+            os.close(their_answers)
+        stack.enter_context(_passing_signals(child))
+        has_begun = False
+        for table, key, record in _messages(messages, child, collector):
+            if table == "refusal":
+                child.wait()
+                raise InvalidArgumentError(record)
+            if table == "question":
+                with contextlib.suppress(BrokenPipeError):
+                    os.write(answers, b"y" if collector.so_far().fails() else b"n")
+            else:
+                has_begun = collector.is_ready = True
+                collector.take(table, key, record, is_json=True)
+        code = child.wait()
+        if not has_begun:
+            raise InvalidArgumentError(f"{python} exited with {code} before it began the script. Is it a Python?")
+        header = collector.rank.tables.header
+        if not header.ending or (code and header.ending in ("finished", "stopped")):
+            header.ending = "killed" if code < 0 else "failed" if code else "finished"
+            header.exit = (
+                f"it was killed by {_signal_name(-code)}" if code < 0 else f"it exited with {code}" * bool(code)
+            )
+        collector.step = step.read_bytes() if step.exists() else None
+        collector.save()
+
+
+def whole_job(store: RunStore, ranks: int) -> WatchedRun:
+    """Every rank's part, once each has ended or the wait is over."""
+    deadline = time.monotonic() + _WAIT_FOR_RANKS
+    previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)  # torchrun's answer to another rank's exit code
+    try:
+        while True:
+            run = store.read()
+            if sum(bool(each.tables.header.ending) for each in run.ranks) >= ranks or time.monotonic() > deadline:
+                return run
+            time.sleep(0.2)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _messages(pipe: int, child: subprocess.Popen[bytes], collector: Collector) -> Iterator[list]:
+    """A worker that the script has forked may keep the pipe open, so the child's end is what counts."""
+    rest = b""
+    while True:
+        has_ended = child.poll() is not None
+        if select.select([pipe], [], [], 0 if has_ended else 0.2)[0]:
+            chunk = os.read(pipe, _PIPE_BYTES)
+            if not chunk:
+                return
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield from map(json.loads, lines)
+            if not lines or not lines[-1].startswith(b'["header"'):  # which ends each batch of messages
+                continue
+        elif has_ended:
+            return
+        collector.keep_up()
+
+
+def _widen(pipe: int) -> None:
+    """So that the script need not wait while we judge."""
+    import fcntl
+
+    with contextlib.suppress(OSError, AttributeError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
+@contextlib.contextmanager
+def _passing_signals(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    """We outlive the script, to write its report. A terminal sends Ctrl-C to both of us."""
+
+    def pass_on(number: int, frame: object) -> None:
+        if number != signal.SIGINT or not _is_in_foreground():
+            child.send_signal(number)
+
+    previous = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _is_in_foreground() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in {*signal.Signals} else f"signal {number}"
