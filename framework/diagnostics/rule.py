@@ -39,6 +39,7 @@ class Rule:
     def finding(self, message: str, op: Operator | None = None, **fields: Any) -> Diagnostic:
         source = fields.pop("source", op and op.source)
         line = source and Source(source.file, source.line, source.code)  # the callers stay with the op
+        message = re.sub("^all ", "All ", message)
         return Diagnostic(self.code, self.severity, message, op=OpRef.of(op) if op else None, source=line, **fields)
 
     @property

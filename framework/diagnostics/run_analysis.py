@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import shlex
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -118,7 +119,8 @@ class RunAnalysis:
 
     @cached_property
     def trainable(self) -> set[int]:
-        live = {value.weight for graph in self.tables.graphs.values() for value in graph.values if value.live}
+        graphs = () if self.history.updates else self.tables.graphs.values()
+        live = {value.weight for graph in graphs for value in graph.values if value.live}
         return {
             each for each, tally in self.tally.items() if tally.trainable or each in live or each in self.had_gradient
         }
@@ -209,7 +211,10 @@ class RunAnalysis:
         def shape(graph: SeenGraph) -> tuple[Any, ...]:
             return graph.site, *((op.name, op.site) for op in graph.ops)
 
-        return [*{shape(each.seen): each for each in reversed(self.iterations.values())}.values()][::-1]
+        first: dict[tuple[Any, ...], Iteration] = {}
+        for each in self.iterations.values():
+            first.setdefault(shape(each.seen), each)
+        return [*first.values()]
 
     @cached_property
     def advice_on_inputs(self) -> str:
@@ -257,7 +262,8 @@ class RunAnalysis:
         op = iteration.seen.ops[found.op.index] if found.op else None
         places = self._related(op.site if op else None, found.related, related, op.module if op else "")
         advice = found.help.removeprefix("No toggle helps. ")
-        return replace(found, step=iteration.step, fix=None, help=advice, related=places)
+        message = re.sub("^all ", "All ", found.message)
+        return replace(found, message=message, step=iteration.step, fix=None, help=advice, related=places)
 
     def command_to_trace(self, step: int) -> str:
         return f"stopgrad watch --trace {step} --steps {step} {shlex.join(self.header.command)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -142,7 +143,7 @@ def _unchecked(run: RunAnalysis) -> Iterator[Skipped]:
         )
         for failure in run.tables.failures[:1] if header.ending == "failed" else ():
             place = source_of(run.tables, failure.site)
-            reason += f" at {place}" * bool(place) + f": {failure.message.strip().partition(chr(10))[0][:200]}"
+            reason += f" at {place}" * bool(place) + f": {textwrap.shorten(failure.message, 100, placeholder=' …')}"
         yield Skipped("the rest of the run", f"{rank}after {words.count(header.steps, 'step')}, {reason}")
     if not header.backward_calls and not run.tables.graphs:
         advice = "; if the script starts other processes, watch each: torchrun --no-python stopgrad watch -o RUN SCRIPT"

@@ -57,6 +57,8 @@ def run_program(run: WatchedRun) -> Program:
         program = saved.read_saved(run.step)
     else:
         program = traced_program(tables, graph).program if graph else Program(TORCH)
+    numbers = "with its tensors" if run.step else "by its structure, since the run kept no tensors (--tensors does)"
+    program.notes.append(f"With changed flags, one step of the run is judged alone, {numbers}.")
     program.run = run
     program.run_flags = frozenset(var.name for var in program.list_vars() if var.stop_gradient)
     return program

@@ -13,17 +13,15 @@ from typing import IO
 from framework.formats import archives
 from framework.formats.errors import FileError
 from framework.formats.saved_reader import ManifestReader
-from framework.formats.saved_writer import ManifestWriter
+from framework.formats.saved_writer import MANIFEST, VERSION, write_program
 from framework.ir import FormatError, Program
 
-MANIFEST = "stopgrad.json"
-VERSION = 1
 
 
 def to_bytes(program: Program) -> bytes:
     """The content of a `.stopgrad` file: the program, its flags and its tensors."""
     stream = io.BytesIO()
-    _write(program, stream)
+    write_program(program, stream)
     return stream.getvalue()
 
 
@@ -37,7 +35,7 @@ def save(program: Program, path: str | os.PathLike[str]) -> None:
         stream = partial.open("xb")
         try:
             with stream:
-                _write(program, stream)
+                write_program(program, stream)
                 stream.flush()
                 os.fsync(stream.fileno())
             partial.replace(target)
@@ -45,17 +43,6 @@ def save(program: Program, path: str | os.PathLike[str]) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise FileError(str(path), f"The file cannot be written: {error.strerror}.") from None
-
-
-def _write(program: Program, stream: IO[bytes]) -> None:
-    writer = ManifestWriter()
-    manifest = {"format": "stopgrad", "version": VERSION, **writer.program(program)}
-    with zipfile.ZipFile(stream, "w") as archive:
-        # A bare ZipInfo has a fixed date, so that one program always gives the same bytes.
-        text = json.dumps(manifest, separators=(",", ":"), allow_nan=False)
-        archive.writestr(zipfile.ZipInfo(MANIFEST), text, zipfile.ZIP_DEFLATED, compresslevel=1)
-        for name, data in writer.members():
-            archive.writestr(zipfile.ZipInfo(name), data)
 
 
 def read_saved(content: bytes) -> Program:

@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
+import json
 import math
+import zipfile
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import IO, Any
 
-from framework.formats.arrays import numpy_dtype
 from framework.ir import Block, FormatError, Operator, Program, Source, Variable
 from framework.ir.capture import Capture, CapturedOp
+from framework.ir.dtypes import ITEM_SIZE
+
+
+MANIFEST = "stopgrad.json"
+VERSION = 1
+
+
+def write_program(program: Program, stream: IO[bytes]) -> None:
+    writer = ManifestWriter()
+    manifest = {"format": "stopgrad", "version": VERSION, **writer.program(program)}
+    with zipfile.ZipFile(stream, "w") as archive:
+        # A bare ZipInfo has a fixed date, so that one program always gives the same bytes.
+        text = json.dumps(manifest, separators=(",", ":"), allow_nan=False)
+        archive.writestr(zipfile.ZipInfo(MANIFEST), text, zipfile.ZIP_DEFLATED, compresslevel=1)
+        for name, data in writer.members():
+            archive.writestr(zipfile.ZipInfo(name), data)
 
 
 class ManifestWriter:
@@ -141,7 +158,10 @@ def _position(op: Operator | None) -> list[int] | None:
 
 
 def _dtype(tensor: Any) -> str:
-    return numpy_dtype(getattr(tensor.dtype, "name", None) or str(tensor.dtype).removeprefix("torch.")).name
+    name = getattr(tensor.dtype, "name", None) or str(tensor.dtype).removeprefix("torch.")
+    if name not in ITEM_SIZE:
+        raise FormatError(f"Tensors of type {name!r} are not supported. Convert them to float32.")
+    return name
 
 
 def _raw(tensor: Any) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -21,13 +22,18 @@ def by_module(names: Sequence[str], everyone: Sequence[str]) -> str:
     """Parameters by the largest modules that they fill, such as "'encoder.*' and 'h.*.lora_A.*' (36 parameters)"."""
     if len(names) <= 2:
         return listing(names)
+    if len(names) == len(everyone):
+        return f"all {len(names):,} parameters"
     chosen = {*names}
     mixed = {prefix for name in everyone if name not in chosen for prefix in _prefixes(name)}
     whole = (next((f"{prefix}.*" for prefix in _prefixes(name) if prefix not in mixed), name) for name in names)
     groups = [*dict.fromkeys(whole)]
     if len(groups) > 4:
         groups = [*dict.fromkeys(re.sub(r"(?<=\.)\d+(?=\.)", "*", group) for group in groups)]
-    return listing(groups) + (f" ({count(len(names), 'parameter')})" if groups != [*names] or groups[4:] else "")
+    if len(groups) > 4:
+        shared = os.path.commonprefix(groups).rpartition(".")[0]
+        return f"{len(names):,} parameters{f' of {shared!r}' if shared else ''}, such as {groups[0].removeprefix(shared + '.')!r},"
+    return listing(groups) + (f" ({len(names):,} parameters)" if groups != [*names] else "")
 
 
 def _prefixes(name: str) -> list[str]:

@@ -44,12 +44,13 @@ class Attention:
     def after_backward(self, site: Hashable, step: int, optimizers: int) -> None:
         """Decide about the calls to come. `step` is the one that this call belongs to."""
         self._total += 1
+        is_new = site not in self._recent
         self._recent.append(site)
         if self.auditing:
             self._calls += 1
             self._awaited.discard(site)
             waits = len(self._steps) < optimizers and self._calls < _WAIT_FOR_OPTIMIZER
-            self.tracing &= self._calls < self._least or (bool(self._awaited) and self._calls < _MOST_TRACED)
+            self.tracing &= self._calls < self._least or (bool(self._awaited or is_new) and self._calls < _MOST_TRACED)
             few = min(self._steps.values(), default=self._calls if not optimizers else 0) < _AUDITED_STEPS
             self.auditing = self.tracing or ((waits or few) and self._calls < _MOST_AUDITED)
         is_due = self._total >= self._routine

@@ -12,7 +12,7 @@ import types
 from typing import Any
 
 from .records import Header, as_json
-from .sites import is_ours
+from .sites import STAND_IN, is_ours
 
 
 class Wire:
@@ -83,9 +83,12 @@ def _run_script(path: str) -> None:
 
 
 def _without_ours(error: BaseException) -> types.TracebackType | None:
-    kept, entry = [], error.__traceback__
+    kept: list[types.TracebackType] = []
+    entry = error.__traceback__
     while entry is not None:
-        kept += [] if is_ours(entry.tb_frame.f_code.co_filename) else [entry]
+        if entry.tb_frame.f_code.co_name == STAND_IN and kept and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
+            del kept[-2:]  # torch's function went to our mode, which called it again
+        kept += [] if is_ours(entry.tb_frame.f_code) else [entry]
         entry = entry.tb_next
     for each in reversed(kept):
         entry = types.TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)

@@ -7,7 +7,8 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FrameType
+from functools import lru_cache
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from .records import Line, Site
@@ -19,6 +20,7 @@ _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = f"-packages{os.sep}"
 _TOOLS = ("torch", "numpy", "einops")  # their lines are ops, not models
 _MOST_LINES, _MOST_SITES, _LONGEST_FILE = 6, 50_000, 1 << 18
+STAND_IN = "<watched>"
 _USER, _HIDDEN = "", "-"
 
 
@@ -67,6 +69,8 @@ class Sites:
         for frame, number in frames:
             code = frame.f_code
             owner, place = self.owner(code.co_filename), (code.co_filename, number or 0, code.co_name)
+            if code.co_name == STAND_IN:
+                continue
             if owner == _USER:
                 own.append(place)
             elif owner != _HIDDEN and not own:
@@ -117,8 +121,24 @@ class Sites:
         return Line(file, number, linecache.getline(file, number).strip()[:500], function)
 
 
-def is_ours(file: str) -> bool:
-    return file.startswith(_OURS)
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_OURS) or code.co_name == STAND_IN
+
+
+def as_caller() -> Callable[[Any, Any, Any], Any]:
+    """Makes a call from a frame that looks like the one that called into us, so that a warning names that line."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
+        frame = frame.f_back
+    if frame.f_code.co_name == "handle_torch_function" and frame.f_back and frame.f_back.f_back:
+        frame = frame.f_back.f_back
+    return FunctionType(_stand_in(frame.f_code.co_filename, frame.f_lineno or 1), frame.f_globals)
+
+
+@lru_cache(maxsize=4096)
+def _stand_in(file: str, line: int) -> CodeType:
+    code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+    return code.replace(co_filename=file, co_firstlineno=line, co_name=STAND_IN)
 
 
 def _frames() -> Iterator[FrameType]:

@@ -15,7 +15,8 @@ _MOST_CUT_OFF = 20_000  # ops behind cuts that one graph shows
 class Storage:
     """What views of one tensor share."""
 
-    weight: int | None = None
+    is_weight: bool = False
+    weight: int | None = None  # its number, once it has one
     writes: list[tuple[int, str, int | None]] = field(default_factory=list)  # the last few: when, by what and where
     last: Observed | None = None  # the result of the last
 
@@ -34,6 +35,7 @@ class Observed:
     tracked: bool = False  # it depends on a weight
     inside: bool = False  # it was made in a custom function's forward, where autograd is off but nothing is cut
     checkpointed: bool = False  # that function is a reentrant checkpoint
+    tensor: Any = None  # for a leaf that may be a weight, a weak reference
     numbers: Any = None  # statistics, still on the device
     gradient: Any = None
 

@@ -16,6 +16,7 @@ from framework.tracing.functions import Functions, Recomputes
 from framework.tracing.recorder import Recorder
 from framework.tracing.round_trips import UNSEEN
 from framework.tracing.scaling import Scalings
+from framework.tracing.shards import Shards, is_sharding
 from framework.tracing.tape import TapeValue
 from framework.tracing.updates import Updates
 
@@ -36,6 +37,7 @@ class Calls(TorchFunctionMode):
         self.recorder, self.aliases, self.tape = recorder, recorder.aliases, recorder.tape
         self.functions, self.updates = Functions(recorder), Updates(recorder)
         self.freed, self.scalings = FreedNodes(), Scalings(recorder)
+        self.shards = Shards()
         self.before_backward, self.before_grad = before_backward, before_grad
         self.failure: Exception | None = None  # what the last backward call raised
         self._in_backward = False
@@ -60,6 +62,10 @@ class Calls(TorchFunctionMode):
             return self.backward(func, args, kwargs)
         if recorder.off:
             return func(*args, **kwargs)
+        is_cast = name == "to" and torch.is_grad_enabled()  # of an input, for mixed precision
+        if not is_cast and is_sharding():
+            with recorder.pause():
+                return func(*args, **kwargs)
         if func is torch.autograd.grad:
             arguments = BackwardArguments.of(args, kwargs, is_grad=True)
             if not self.functions.trying:

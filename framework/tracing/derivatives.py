@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from framework.tracing.schemas import Schema
-from framework.tracing.tape import as_list
+from framework.tracing.tape import as_list, is_freed
 
 
 @dataclass
@@ -104,4 +104,6 @@ _STATISTICS = ("running_mean", "running_var")
 
 
 def _own(tensor: Tensor) -> Tensor:
+    if is_freed(tensor):
+        return tensor.new_ones(tensor.shape)
     return tensor.clone() if tensor.is_inference() else tensor.detach()

@@ -17,6 +17,7 @@ from framework.ir import GradState
 from framework.ops.pytorch.replay import can_replay
 from framework.probe import private
 from framework.tracing.recorder import Recorder
+from framework.tracing.shards import is_sharding
 from framework.tracing.tape import Record, TapeValue, as_list, history
 
 _CHECKPOINT = "checkpoint(use_reentrant=True), none of whose inputs requires a gradient"
@@ -52,6 +53,12 @@ class Functions:
             recorder.wake()  # else its forward would, too late to be known as a Function's
         if recorder.off or private.in_transform():
             return original(*args, **kwargs)
+        if is_sharding():  # it hands its inputs back, in order to hear of the backward pass
+            with recorder.pause():
+                returned = original(*args, **kwargs)
+                for result, given in zip(_each(returned), (each for each in args if isinstance(each, Tensor)), strict=False):
+                    self.aliases.bind(result, recorder.read(given))
+            return returned
         if function is CheckpointFunction:
             return self._checkpoint(args[0], args[2:])
         self.settle()

@@ -104,8 +104,9 @@ class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
         return Stop("no_grad", f"no_grad at {self.no_grad_at or self.tape.frames.here()}")
 
     def _matters(self, schema: Schema, given: dict[str, Any]) -> bool:
-        if any(tensor.is_meta for value in given.values() for tensor in _tensors(value)):
-            return False  # torch is only working out a shape
+        tensors = [tensor for value in given.values() for tensor in _tensors(value)]
+        if any(tensor.is_meta or private.local_part(tensor) is not tensor for tensor in tensors):
+            return False  # torch is only working out a shape, or a shard is being set up
         if not self.only_model or self.tape.modules or self.round_trips.operands or schema.name == "lift_fresh":
             return True
         if self.round_trips.stray or any(self.aliases.is_stray(t) for value in given.values() for t in _tensors(value)):

@@ -8,7 +8,8 @@ import runpy
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from importlib.machinery import PathFinder
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from framework.ir import FreshNames, InvalidArgumentError, Program
-from framework.probe import private
+from framework.probe import hiding, private
 from framework.tracing.autograd_graph import leaves_behind
 from framework.tracing.backward_calls import BackwardArguments, BackwardCall
 from framework.tracing.calls import Calls
@@ -46,6 +47,27 @@ def capture_script(path: str, arguments: Sequence[str] = (), step: int = 1) -> P
     return _Script(step).capture(path, arguments)
 
 
+class Recording:
+    """Records whatever runs from now until `end`, which is given the losses of a backward call that has yet to run."""
+
+    def __init__(self) -> None:
+        self._script, self._stack = _Script(1), ExitStack()
+        self._script.calls.before_backward = lambda arguments: None
+        self._stack.enter_context(watching(self._script.calls))
+
+    def end(self, losses: list[Tensor] | None) -> Program | None:
+        script = self._script
+        with self._stack:
+            if losses:
+                script.note_call(BackwardArguments(losses, [None] * len(losses), [], False))
+        return script.program(script.call) if script.call else None
+
+
+def _has_own_framework(path: str) -> bool:
+    found = PathFinder.find_spec(hiding.NAME, [os.path.dirname(os.path.realpath(path)), *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+    return found is not None and found.origin != sys.modules[hiding.NAME].__file__
+
+
 class _Script:
     def __init__(self, step: int) -> None:
         self.step = step
@@ -66,7 +88,8 @@ class _Script:
             stack.enter_context(patched(sys, "path", [os.path.dirname(os.path.realpath(path)), *sys.path]))
             stack.enter_context(patched(Optimizer, "zero_grad", self._noting_zero_grad()))
             stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
-            ending = self._run(path)
+            with hiding.replaced_by({}) if _has_own_framework(path) else nullcontext():
+                ending = self._run(path)
             if self.call is None:
                 made = self.recorder.tape.epoch
                 count = (
@@ -75,8 +98,16 @@ class _Script:
                     else "before any backward call"
                 )
                 raise InvalidArgumentError(f"{path} {ending[0]} {count}{ending[1]}")
-            finished = finish(self.calls, self.call.loss, [self.call])
-        program = build_program(finished, self._owners(finished), self.recorder.aliases)
+            return self.program(self.call)
+
+    def program(self, call: BackwardCall) -> Program:
+        finished = finish(self.calls, call.loss, [call])
+        held = self.calls.shards.put_back()
+        try:
+            program = build_program(finished, self._owners(finished), self.recorder.aliases)
+        finally:
+            for module, key, tensor in held:
+                private.own_parameters(module)[key] = tensor
         program.notes += self.notes
         return program
 
@@ -98,6 +129,10 @@ class _Script:
     def _before_backward(self, arguments: BackwardArguments) -> None:
         if self.recorder.tape.epoch + 1 < self.step:
             return
+        self.note_call(arguments)
+        raise _Reached
+
+    def note_call(self, arguments: BackwardArguments) -> None:
         if self.call is None:
             self.recorder.wake()
             loss = read_loss(self.recorder, arguments.loss())
@@ -105,7 +140,6 @@ class _Script:
             self.call = self.calls.call_on(loss, arguments.inputs)
             self.calls.freed.mark(loss, arguments.tensors, arguments.inputs)
             self._look_around({leaf for t in arguments.tensors for leaf in (leaves_behind(t) if t.grad_fn else [t])})
-        raise _Reached
 
     def _look_around(self, reached: set[Tensor]) -> None:
         """Find the script's modules and optimizers, while its frames are still there to name them."""
@@ -133,6 +167,8 @@ class _Script:
     def _owners(self, step: Finished) -> Owners:
         owners = Owners()
         owners.add_optimizers(self._optimizers)
+        if owners.optimized:
+            owners.optimized = {self.calls.shards.whole.get(each, each): None for each in owners.optimized}
         used = {value.tensor: None for record in step.records for value in record.reads if value.tensor is not None}
         used |= owners.optimized or {}
         order = {tensor: number for number, tensor in enumerate(used)}

@@ -129,10 +129,18 @@ def dtype_name(dtype: torch.dtype) -> str | None:
     return name if name in ITEM_SIZE else None
 
 
+def is_freed(tensor: Tensor) -> bool:
+    """FSDP frees a weight's memory between its uses, and reading it then crashes the process."""
+    has_storage = tensor.layout is torch.strided and not tensor.is_nested and private.has_storage(tensor)
+    return has_storage and tensor.numel() > 0 and not tensor.untyped_storage().nbytes()
+
+
 def private_copy(tensor: Tensor) -> Tensor | None:
     if tensor.is_meta or tensor.is_nested or dtype_name(tensor.dtype) is None:
         return None
     with private.without_dispatch(), private.without_function_modes(), torch.no_grad():
+        if private.local_part(tensor) is not tensor or is_freed(tensor):
+            return None
         if tensor.layout is not torch.strided:
             return tensor.detach().to_dense().cpu() if tensor.numel() <= _LARGEST_DENSE else None
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())

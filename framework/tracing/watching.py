@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -21,6 +22,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from framework.ir import InvalidArgumentError
 from framework.probe import private
 from framework.tracing.calls import Calls
+from framework.tracing.shards import is_sharding
 
 _one_at_a_time = threading.RLock()  # the patches below are the whole process's
 _watching = threading.local()
@@ -59,8 +61,13 @@ def watching(calls: Calls) -> Iterator[None]:
         if torch.backends.cudnn.is_available():  # its ops could be replayed on no other machine
             stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
             torch.backends.cudnn.enabled = False
+        # On CUDA, autograd would run hooks and custom functions on a thread of its own, where nothing is watched.
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         if private.COMPILER in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
+        else:
+            stack.enter_context(patched(torch, "compile", _eager_compile(torch.compile, stack)))
+        warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")  # they are ours
         stack.enter_context(calls)
         stack.enter_context(calls.recorder)
         yield
@@ -69,6 +76,16 @@ def watching(calls: Calls) -> Iterator[None]:
 
 def _current() -> Calls | None:
     return getattr(_watching, "calls", None)
+
+
+def _eager_compile(original: Callable[..., Any], stack: ExitStack) -> Callable[..., Any]:
+    """Importing the compiler takes seconds, so it is switched off only once the script asks for it."""
+
+    def compile(*args: Any, **kwargs: Any) -> Any:
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        return original(*args, **kwargs)
+
+    return compile
 
 
 def _defining(method: str, base: type) -> list[Any]:
@@ -146,7 +163,7 @@ _parameter_new = nn.Parameter.__new__
 
 def _new_parameter(cls: Any, data: Tensor | None = None, requires_grad: bool = True) -> Any:
     parameter, calls = _parameter_new(cls, data, requires_grad), _current()
-    if calls and data is not None and not calls.recorder.off:
+    if calls and data is not None and not calls.recorder.off and not is_sharding():
         with calls.recorder.pause():
             if calls.aliases.is_tracked(data):
                 calls.cut(parameter, data, "nn.Parameter()")
@@ -161,11 +178,13 @@ def _enter_module(module: nn.Module, args: Any) -> None:
             with calls.recorder.pause():  # making the weights is no part of the step
                 module.initialize_parameters(*args)
         calls.recorder.wake()
+        calls.shards.look_at(module)
         calls.tape.modules.append(module)
 
 
 def _leave_module(module: nn.Module, args: Any, result: Any) -> None:
     if (calls := _current()) and calls.tape.modules and calls.tape.modules[-1] is module:
+        calls.shards.look_at(module)
         calls.tape.modules.pop()
 
 

@@ -76,7 +76,10 @@ def test_upload_error_toggle_cleared(page, app_url, expect):
     expect(page.locator(".sg-changes")).to_contain_text("'encoder' now gets no gradient.")
     press(page, "Re-run")
     turn_to(page, "Findings")
-    expect(page.locator(".sg-summary")).to_have_text("1 warning. 1 of 2 trainable parameters get a gradient.")
+    expect(page.locator(".sg-summary")).to_have_text(
+        "1 warning. 1 of 2 trainable parameters get a gradient; not checked: invalid-argument, nan-gradient, "
+        "dead-gradient, exploding-gradient, vanishing-gradient."
+    )
     press(page, "Save")
     for button in ("Saved form (.stopgrad)", "Paddle file with the toggles"):
         assert load_files({"download": download(page, button)}).var("dequantized").stop_gradient

@@ -148,5 +148,5 @@ def test_an_exported_page_works_by_itself(new_page, expect, tmp_path):
 
 
 def test_a_notebooks_frame_draws_the_graph(page, expect):
-    page.set_content(sample("range.sg")._repr_html_())
+    page.set_content(sample("range.sg").report._repr_html_())
     expect(page.frame_locator("iframe").locator(".forward-side .box.error")).to_contain_text("range")

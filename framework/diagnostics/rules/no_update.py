@@ -130,7 +130,7 @@ def _no_step(run: RunAnalysis) -> Iterator[Diagnostic]:
             fed.step if fed else 1,
             twice + built,
             weights,
-            detail=f"{words.count(calls, 'backward call')} gave a gradient, and not one bit of a weight changed",
+            detail=f"there was a gradient over {words.count(calls, 'backward call')}, and not one bit changed",
             help="Call that optimizer's step() after this backward()."
             if updater
             else "Build an optimizer and call its step(), or update in place: p -= lr * p.grad, under torch.no_grad().",

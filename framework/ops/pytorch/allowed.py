@@ -6,6 +6,8 @@ Left out on purpose: whatever touches files, prints, storages or other processes
 
 from __future__ import annotations
 
+from framework.ops.pytorch.portable import CUDA_ONLY
+
 _ELEMENTWISE = """
 abs acos acosh add addcdiv addcmul angle asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not
 bitwise_or bitwise_right_shift bitwise_xor __lshift__ __rshift__ ceil clamp clamp_max clamp_min complex conj_physical
@@ -79,7 +81,7 @@ silu_backward slice_backward smooth_l1_loss_backward _softmax_backward_data soft
 threshold_backward upsample_bilinear2d_backward upsample_nearest2d_backward
 """
 _GROUPS = (_ELEMENTWISE, _ACTIVATIONS, _REDUCTIONS, _SHAPES, _INDEXING, _FACTORIES, _LINEAR_ALGEBRA, _LAYERS, _LOSSES)
-ALLOWED = frozenset(name for group in (*_GROUPS, _BACKWARD) for name in group.split())
+ALLOWED = frozenset(name for group in (*_GROUPS, _BACKWARD) for name in group.split()) | CUDA_ONLY
 
 
 def plain_name(name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from framework.ir import UnimplementedError
 from framework.ops.lazy import Tensor, torch
+from framework.ops.pytorch import portable
 from framework.ops.pytorch.allowed import is_allowed, plain_name
 from framework.ops.pytorch.arguments import decode
 from framework.ops.pytorch.guards import check_arguments
@@ -30,6 +31,10 @@ def run_aten(name: str, overload: str, tensors: dict[str, Any], args: dict[str, 
     check_arguments(plain_name(name), given)
     if name in ("view", "_unsafe_view"):
         return (_view(given),)
+    if name in portable.CUDA_ONLY:
+        return portable.run_anywhere(name, given, len(private.schema(function).returns))
+    if name in portable.CPU_ONLY and device.type == "cuda":
+        return portable.run_on_cpu(function, given, device)
     for key in written:
         given[key] = [item.clone() for item in given[key]] if isinstance(given[key], list) else given[key].clone()
     results = function(**given)

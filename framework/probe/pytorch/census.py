@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import re
 import weakref
 from collections.abc import Iterable, Iterator
@@ -71,7 +72,7 @@ class Census:
         self._others: list[weakref.ref[Optimizer]] = []  # found in memory, and not yet known to matter
         self._schedules = ByIdentity()  # for an optimizer: its scheduler's type, site and steps
         self._by_purpose: dict[Any, int] = {}
-        self._models = self._searches = 0
+        self._models, self._model_numbers, self._searches = ByIdentity(), itertools.count(1), 0
 
     @property
     def has_models(self) -> bool:
@@ -89,7 +90,8 @@ class Census:
             self._search([module])
         model, path = self._places.get(module)
         if not model.counted:
-            model.hidden_in = "" if caller is None else caller or "the model"
+            is_hidden = caller is not None and model.root() is module
+            model.hidden_in = (caller or "the model") if is_hidden else ""
             self._count(model)
         return model, path
 
@@ -151,6 +153,9 @@ class Census:
             old, layer = self.weights[number], self._layers[number]() if number in self._layers else None
             new = replace(old, dtype=dtype_name(tensor), frozen_at=self.frozen_at.get(tensor))
             if layer is not None:
+                model, path = self._places.get(layer)
+                new.name = f"{path}.{old.name.rpartition('.')[2]}".lstrip(".")
+                new.model, new.hidden_in = model.number, model.hidden_in
                 new.settled |= not layer.training or bool(self.loaded.get(layer))
                 new.statistics_move = layer.training and getattr(layer, "running_mean", None) is not None
             if new != old:
@@ -185,35 +190,28 @@ class Census:
         children = {id(child) for module in modules for child in module.children()}
         sizes = {id(each): len([*each.parameters()]) for each in modules if id(each) not in children}
         # A slice of a model holds the same layers again, and comes after it.
-        roots = sorted((each for each in modules if sizes.get(id(each))), key=lambda each: -sizes[id(each)])
-        new: list[tuple[nn.Module, nn.Module, Model]] = []
-        for root in roots:
+        roots, claimed = [], set()
+        for root in sorted((each for each in modules if sizes.get(id(each))), key=lambda each: -sizes[id(each)]):
+            if not claimed.issuperset(map(id, root.parameters())):
+                claimed.update(map(id, root.parameters()))
+                roots.append(root)
+        names, placed = self._names(), set()
+        for root in (*roots, *(each for each in modules if sizes.get(id(each)))):
             inner = _unwrapped(root)
-            known = next((place for each in inner.modules() if (place := self._places.get(each))), None)
-            if (
-                known is None
-                or self._places.get(inner) is None
-                and any(self._places.get(each) is None for each in inner.modules() if private.own_parameters(each))
-            ):
-                self._models += 1
-                known = Model(weakref.ref(inner), "", self._models), ""
-                new.append((root, inner, known[0]))
-            self._place(root, inner, known[0])
-        names = self._names()
-        for root, inner, model in new if len(new) > 1 or self.weights else ():
-            model.prefix = names.get(id(root)) or names.get(id(inner)) or type(inner).__name__
-            self._place(root, inner, model, again=True)
+            if (model := self._models.get(inner)) is None:
+                self._models[inner] = model = Model(weakref.ref(inner), "", next(self._model_numbers))
+            if len(roots) > 1 and (not model.prefix or id(root) in names):
+                model.prefix = names.get(id(root)) or names.get(id(inner)) or type(inner).__name__
+            model.counted = False
+            for name, module in (*inner.named_modules(), ("", root)):
+                if id(module) not in placed and (self._searches <= _MOST_SEARCHES or not self._places.get(module)):
+                    placed.add(id(module))
+                    self._places[module] = model, f"{model.prefix}.{_WRAPPING.sub('', name)}".strip(".")
         for module in modules:
             if self._places.get(module) is None and next(module.parameters(), None) is not None:
-                self._places[module] = Model(weakref.ref(module), type(module).__name__, 0), type(module).__name__
+                self._places[module] = Model(weakref.ref(module), "", 0), type(module).__name__
             if isinstance(module, DistributedDataParallel):
                 self.replicate(module)
-
-    def _place(self, root: nn.Module, inner: nn.Module, model: Model, again: bool = False) -> None:
-        for name, module in (*inner.named_modules(), ("", root)):
-            place = self._places.get(module)
-            if place is None or (again and place[0] is model):
-                self._places[module] = model, ".".join(filter(None, [model.prefix, _WRAPPING.sub("", name).strip(".")]))
 
     def _count(self, model: Model) -> None:
         model.counted, root = True, model.root()
@@ -230,7 +228,7 @@ class Census:
             self.overflowed = True
             return None
         local = private.local_part(tensor)
-        record = Weight(name, [*tensor.shape], dtype_name(tensor), local.numel(), model and model.number)
+        record = Weight(name, [*tensor.shape], dtype_name(tensor), local.numel(), model.number if model else None)
         record.sharded, record.frozen_at = local is not tensor, self.frozen_at.get(tensor)
         if model is not None and layer is not None:
             record.replicated, record.hidden_in = model.replicated, model.hidden_in

@@ -27,6 +27,7 @@ class TracedCall:
             )
             total.outputs.append(self.loss)
         self.ops = choose_ops(self.loss, tracer.recent, since)
+        tracer.name_weights(self.ops)
         self.reached = {node.metadata[TAG]: None for node in nodes if TAG in node.metadata}
         for node in nodes:
             if (op := node.metadata.get(TAG)) and op.earlier is not None:

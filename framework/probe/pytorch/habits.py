@@ -75,7 +75,7 @@ class Habits:
         """From the tracer."""
         watcher = self._watcher
         if kind == "write":
-            watcher.note_call(kind, [subject])
+            watcher.note_call(kind, [] if subject is None else [subject])
             return
         if kind == "clear" or gradient is not None:
             watcher.note_call(kind)

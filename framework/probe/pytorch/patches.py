@@ -35,7 +35,7 @@ class Attachment:
     def __init__(self, watcher: Watcher) -> None:
         self.watcher, self.tracer, self.habits = watcher, watcher.tracer, Habits(watcher)
         watcher.listen = self.habits.heard
-        self.on_backward: Callable[[list[Tensor]], None] | None = None
+        self.on_backward: Callable[[list[Tensor] | None], None] | None = None  # told of the first call, or that none came
         self._undo = ExitStack()
         self._is_on = self._in_backward = self._in_train = self._sees_calls = self._is_shielded = False
         self._aside = 0  # calls that are not traced, and are running now
@@ -77,6 +77,8 @@ class Attachment:
 
     def stop(self, error: BaseException | None) -> None:
         """`error` is what ended the run, if anything did."""
+        if self.on_backward:
+            self.on_backward(None)
         self._detach()
         watcher, header = self.watcher, self.watcher.header
         if isinstance(error, Enough):
@@ -240,7 +242,7 @@ class Attachment:
         given = dict(zip(("tensors", "gradient", "retain_graph", "create_graph"), args, strict=False)) | kwargs
         losses = [*tensors_in([given.get("tensors", given.get("self"))])]
         if self.on_backward:
-            self.on_backward(losses)
+            self._aside_from_tape(self.on_backward, losses)
         return self._differentiate(original, args, kwargs, losses, None, _retains(given))
 
     def _grad(self, original: Any, *args: Any, **kwargs: Any) -> Any:

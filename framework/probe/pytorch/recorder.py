@@ -7,6 +7,7 @@ compiled region, becomes one op, whose inputs are found in autograd's own graph.
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -17,11 +18,11 @@ from torch.overrides import TorchFunctionMode
 
 from .. import private
 from ..records import SeenValue
-from ..sites import Sites
+from ..sites import Sites, as_caller
 from ..tape import Observed, Operation, Storage
 from .census import ByIdentity, Census
 from .exits import Exits
-from .tensors import Unseen, dtype_name, node_name, plain, summary, tensors_in
+from .tensors import Unseen, dtype_name, node_name, node_of, plain, summary, tensors_in
 
 TAG = "stopgrad"  # the key of a node's op in its metadata
 
@@ -91,7 +92,7 @@ class Tracer(TorchFunctionMode):
             grad, first = torch.is_grad_enabled(), private.next_sequence_nr()
             records = self.recording and self.count < (_MOST_OPS if grad else _MOST_WITHOUT_GRAD)
             reads = self._safely(self._read_all, name, args, kwargs, region, grad) if records else None
-            result = func(*args, **kwargs)
+            result = as_caller()(func, args, kwargs) if region is None else func(*args, **kwargs)
             self._safely(self._after, name, args, kwargs, result, reads, grad, first, region is not None)
             return result
         finally:
@@ -99,7 +100,7 @@ class Tracer(TorchFunctionMode):
 
     def read(self, tensor: Tensor) -> Observed:
         value: Observed | None = self.values.get(tensor)
-        node, live = tensor.grad_fn, tensor.requires_grad
+        node, live = node_of(tensor), tensor.requires_grad
         if node is None and (isinstance(tensor, nn.Parameter) or (live and not (value and value.producer))):
             if value is None or not value.tracked or value.seen.live != live or value.seen.dtype != dtype_name(tensor):
                 value = self._leaf(tensor)
@@ -116,12 +117,21 @@ class Tracer(TorchFunctionMode):
             value = self._follow(tensor, "write", [value, value.storage.last], None)  # type: ignore[list-item]
         return value
 
+    def name_weights(self, ops: list[Operation]) -> None:
+        """Only now, since an op may have read one while its model was still being built."""
+        for value in (value for op in ops for value in op.reads if value.tensor and value.seen.weight is None):
+            if (tensor := value.tensor()) is not None:
+                is_bare = not isinstance(tensor, nn.Parameter)
+                if not is_bare or value.seen.attribute or not self.census.has_models:
+                    self.census.number(tensor, search=not is_bare, name=value.seen.name)
+                value.seen.weight = value.storage.weight = self.census.numbers.get(tensor)
+
     def alias(self, result: Tensor, tensor: Tensor) -> None:
         """Have `result` stand for `tensor`, as a scaled loss does."""
-        if result.grad_fn is None:
+        if node_of(result) is None:
             self.values[result] = self.read(tensor)
         else:
-            result.grad_fn.metadata[TAG, 0] = self.read(tensor)
+            node_of(result).metadata[TAG, 0] = self.read(tensor)
 
     def _safely(self, work: Any, *args: Any) -> Any:
         try:
@@ -132,7 +142,7 @@ class Tracer(TorchFunctionMode):
             return None
 
     def _read_all(self, name: str, args: Any, kwargs: Any, region: list[Tensor] | None, grad: bool) -> list[Observed]:
-        measures = self.count < _MOST_MEASURED and (bool(self.modules) or (grad and name not in _SETTING_UP))
+        measures = self.count < _MOST_MEASURED and (bool(self.modules) or (grad and name not in _SETTING_UP and name[-1:] != "_" or name[-2:] == "__"))
         tensors = [*tensors_in(args), *tensors_in(kwargs), *(region or ())]
         if name in _FIRST_ONLY or (name == "type" and tensors):
             tensors = tensors[:1]
@@ -177,9 +187,9 @@ class Tracer(TorchFunctionMode):
             return
         if not in_place and len(results) == 1 and result is subject and not is_region:
             return  # such as contiguous(), or dropout in eval mode
-        if in_place and (weight := reads[0].storage.weight) is not None:
+        if in_place and reads[0].storage.is_weight and not node_of(results[0]):
             reads[0].storage.note_write(next(self.clock), name, self.sites.here())
-            self._listen("write", weight)
+            self._listen("write", reads[0].storage.weight)
             return
         op = self._operation(name, reads, self.sites.here())
         self._characterise(op, args, kwargs, is_region)
@@ -195,7 +205,7 @@ class Tracer(TorchFunctionMode):
         if grad:
             self._tag(op, results, first)
         if is_region and any(value.seen.live for value in op.outputs):
-            reached = self._inputs_behind([each.grad_fn for each in results], op)
+            reached = self._inputs_behind([node_of(each) for each in results], op)
             op.inputs, op.barred = reached, [value for value in reads if not value.seen.live]
 
     def _belongs_to_loop(self, name: str, subject: Any, args: Any, result: Any, in_place: bool, grad: bool) -> bool:
@@ -212,7 +222,7 @@ class Tracer(TorchFunctionMode):
         elif name == "_set_grad_enabled":
             if grad and not subject:
                 self._no_grad_at = self.sites.here()
-        elif name in ("requires_grad_", "set requires_grad") and subject.grad_fn is None:
+        elif name in ("requires_grad_", "set requires_grad") and node_of(subject) is None:
             if subject.requires_grad:
                 self.census.frozen_at.pop(subject)
                 if (value := self.values.get(subject)) and value.producer:
@@ -276,7 +286,7 @@ class Tracer(TorchFunctionMode):
             value.numbers = summary(tensor)
             if op.name in _RECTIFIERS and value.numbers and (dead := _dead_share(tensor)) is not None:
                 value.numbers += (dead,)
-        if (node := tensor.grad_fn) is not None:
+        if (node := node_of(tensor)) is not None:
             node.metadata[TAG, tensor.output_nr] = value
             if value.numbers:
                 node.register_prehook(self._gradient_hook(value, tensor.output_nr))
@@ -291,7 +301,7 @@ class Tracer(TorchFunctionMode):
         return measure
 
     def _tag(self, op: Operation, results: list[Tensor], first: int) -> None:
-        pending = [each.grad_fn for each in results]
+        pending = [node_of(each) for each in results]
         while pending:
             node = pending.pop()
             if node is not None and TAG not in node.metadata and not hasattr(node, "variable"):
@@ -320,7 +330,7 @@ class Tracer(TorchFunctionMode):
         return [*found]
 
     def _from_autograd(self, tensor: Tensor, old: Observed | None) -> Observed:
-        node = tensor.grad_fn
+        node = node_of(tensor)
         assert node is not None
         if (known := node.metadata.get((TAG, tensor.output_nr))) is not None:
             return self._bind(tensor, known)
@@ -342,22 +352,20 @@ class Tracer(TorchFunctionMode):
 
     def _leaf(self, tensor: Tensor) -> Observed:
         """A weight, or an input that requires a gradient."""
-        value = self._bind(tensor, Observed(_seen(tensor), Storage(), tracked=True))
+        value = self._bind(tensor, Observed(_seen(tensor), Storage(is_weight=True), tracked=True, tensor=weakref.ref(tensor)))
         value.seen.weight = value.storage.weight = self.census.numbers.get(tensor)
         return value
 
     def _describe_input(self, tensor: Tensor, value: Observed) -> None:
         modules = [module for module, _ in self.modules[-1:]]
         if isinstance(tensor, nn.Parameter):
-            if value.seen.weight is None:
+            if value.seen.weight is None and modules:
                 inside_out = [module for module, _ in reversed(self.modules)]
                 value.seen.weight = value.storage.weight = self.census.number(tensor, inside_out)
         elif key := next((key for each in modules for key, held in vars(each).items() if held is tensor), ""):
             value.seen.name, value.seen.attribute = f"{self.modules[-1][1]}.{key}".lstrip("."), True
         elif tensor.dim():
             value.seen.name = next((name for name, held in self.sites.variables() if held is tensor), "")
-        if tensor.requires_grad and value.seen.weight is None and (value.seen.attribute or not self.census.has_models):
-            value.seen.weight = value.storage.weight = self.census.number(tensor, search=False, name=value.seen.name)
         value.numbers = summary(tensor)
 
     def _bind_data(self, name: str, results: list[Tensor], subject: Any, in_place: bool) -> None:

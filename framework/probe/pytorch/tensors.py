@@ -127,6 +127,13 @@ def nodes_behind(roots: Sequence[Any]) -> list[Any]:
     return nodes
 
 
+def node_of(tensor: Tensor) -> Any:
+    try:
+        return tensor.grad_fn
+    except RuntimeError:  # a view of a weight, made and written under no_grad
+        return None
+
+
 def node_name(node: Any) -> str:
     """`sqrt` for SqrtBackward0."""
     return type(node).__name__.partition("Backward")[0]
