@@ -52,7 +52,7 @@ class Ledger:
 
     def _follow(self, events: list[Event], holders: dict[int, int]) -> None:
         calls: list[_Contribution] = []
-        used: dict[tuple[int | None, int], None] = {}  # by optimizer and weight, since the last clearing
+        used: dict[tuple[int | None, int], float] = {}  # the norm by optimizer and weight, since the last clearing
         added: set[int] = set()
         clearing: int | None = None
         last_backward: int | None = None
@@ -70,7 +70,7 @@ class Ledger:
                     else {each for call in calls for each in call.waiting} | {each for _, each in used}
                 )
                 empty = {each for each in seen if not event.before.get(each)}
-                used = {key: None for key in used if key[1] not in empty}
+                used = {key: norm for key, norm in used.items() if key[1] not in empty}
                 for call in (each for each in calls if not each.waiting.isdisjoint(empty)):
                     call.waiting, call.cleared_at = call.waiting - empty, clearing
                     call.missed |= event.kind == "step" and not any(event.before.values())
@@ -84,9 +84,11 @@ class Ledger:
                     )
                     continue
                 full = {each for each, norm in event.before.items() if norm and math.isfinite(norm)}
-                if again := {each for each in full if (event.optimizer, each) in used}:
+                # One that has changed without a backward call was put there by the script.
+                kept = (each for each in full if (event.optimizer, each) in used)
+                if again := {each for each in kept if each in added or used[event.optimizer, each] == event.before[each]}:
                     self.stale.append(self.Stale(event, again, last_backward, not added.isdisjoint(again)))
-                used |= {(event.optimizer, each): None for each in full}
+                used |= {(event.optimizer, each): event.before[each] for each in full}
                 added -= full
                 for call in calls:
                     call.served |= not call.waiting.isdisjoint(full)

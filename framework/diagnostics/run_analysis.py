@@ -266,6 +266,8 @@ class RunAnalysis:
         return replace(found, message=message, step=iteration.step, fix=None, help=advice, related=places)
 
     def command_to_trace(self, step: int) -> str:
+        if not self.header.command:
+            return f"with stopgrad.watch(trace={step})"
         return f"stopgrad watch --trace {step} --steps {step} {shlex.join(self.header.command)}"
 
     def _related(

@@ -23,6 +23,7 @@ from framework.probe.records import (
     SeenGraph,
     Site,
     Snapshot,
+    Untrained,
     Update,
     Updater,
     Weight,
@@ -46,6 +47,7 @@ class Tables:
     spells: dict[int, EvalSpell] = field(default_factory=dict)
     reads: dict[int, EmptyRead] = field(default_factory=dict)
     snapshots: list[Snapshot] = field(default_factory=list)
+    untrained: list[Untrained] = field(default_factory=list)
     nans: list[FirstNan] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
 

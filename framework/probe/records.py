@@ -191,6 +191,15 @@ class EmptyRead:
 
 
 @dataclass
+class Untrained:
+    """Weights that were made after the last step, were never loaded, and were run."""
+
+    names: list[str]
+    made_at: int | None
+    run_at: int | None
+
+
+@dataclass
 class Header:
     """Sent again whenever it changes. `ending` is empty while the run goes on.
 

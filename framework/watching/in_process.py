@@ -22,9 +22,10 @@ _one_at_a_time = threading.Lock()  # the probe's patches are the whole process's
 class Watch:
     """`report` holds what has been found so far, and after the block the whole report."""
 
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None, trace: int | None) -> None:
+        self._trace = trace
         rank, ranks = rank_in_job()
-        self._header = Header(sys.argv[:1], rank, ranks)
+        self._header = Header([], rank, ranks)
         self._collector = Collector(None if path is None else RunStore(path, ranks > 1), announce)
         self._collector.take("header", None, self._header)
 
@@ -39,7 +40,7 @@ class Watch:
         if self._header.ending or not _one_at_a_time.acquire(blocking=False):
             raise InvalidArgumentError("A run is being watched already, or this watch has ended. Use one watch() once.")
         try:
-            self._attachment = Attachment(Watcher(self._send, self._header))
+            self._attachment = Attachment(Watcher(self._send, self._header, trace_step=self._trace))
             self._attachment.start()
         except BaseException:
             _one_at_a_time.release()
@@ -65,9 +66,12 @@ class Watch:
             self._collector.keep_up()
 
 
-def watch(path: str | os.PathLike[str] | None = None) -> Watch:
-    """Watch the PyTorch training inside a `with` block. With `path`, the run is saved there as it goes."""
-    return Watch(path)
+def watch(path: str | os.PathLike[str] | None = None, *, trace: int | None = None) -> Watch:
+    """Watch the PyTorch training inside a `with` block. With `path`, the run is saved there as it goes.
+
+    `trace` is a further step of which to record every op.
+    """
+    return Watch(path, trace)
 
 
 def announce(found: Diagnostic) -> None:

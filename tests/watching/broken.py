@@ -132,7 +132,7 @@ def checkpoint_loaded_in_every_step():
     regress(model, adam(model), after=lambda step: model.load_state_dict(saved))  # here
 
 
-@finds("not-in-optimizer", "no op reads")
+@finds("not-in-optimizer", "get no gradient")
 def resumed_into_a_new_model():
     model = mlp()
     optimizer = adam(model)  # here
@@ -273,7 +273,7 @@ def hidden_state_without_detach():
         optimizer.step()
 
 
-@finds("freed-graph", "--trace 21 --steps 21", step=21, raises=True)
+@finds("freed-graph", r"watch\(trace=21\)", step=21, raises=True)
 def backward_twice_in_a_late_step():
     model, (x, y) = mlp(), data()
 
@@ -347,7 +347,7 @@ def reentrant_checkpoint_on_plain_data():
     fit(adam(model), lambda step: F.mse_loss(model[2](checkpoint(model[0], x, use_reentrant=True)), y))  # here
 
 
-@finds("non-differentiable", "not differentiable")
+@finds("non-differentiable", "steep sigmoid")
 def hard_threshold():
     model, (x, y) = mlp(), data()
     fit(adam(model), lambda step: F.mse_loss(model[2]((model[0](x) > 0).float()), y))  # here
@@ -388,7 +388,7 @@ def every_unit_dead_from_the_start():
     regress(model, adam(model))
 
 
-@finds("dead-gradient", "units of '1' are dead")
+@finds("dead-gradient", "1' are dead")
 def most_units_dead():
     model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 8))
     with torch.no_grad():
@@ -473,3 +473,10 @@ def gradient_logged_before_backward():
         return F.mse_loss(model(x), y)
 
     fit(adam(model), loss)
+
+
+@finds("no-update", "neither trained nor loaded", severity="note")
+def evaluates_a_new_model():
+    model = mlp()
+    regress(model, adam(model))
+    mlp()(data()[0])  # here

@@ -36,6 +36,16 @@ def resumes_from_a_checkpoint():
 
 
 @case
+def evaluates_a_loaded_copy():
+    model = mlp()
+    regress(model, adam(model))
+    best = mlp()
+    best.load_state_dict(model.state_dict())
+    best(data()[0])
+    return best
+
+
+@case
 def cross_validation():
     for _ in range(4):
         model = mlp()

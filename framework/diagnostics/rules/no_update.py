@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from framework.diagnostics.diagnostic import Diagnostic
@@ -38,6 +39,11 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     yield from _no_step(run)
     yield from _rounded(run)
     yield from _overwritten(run)
+    for each in run.tables.untrained:
+        message = "The model that is run after the training has new weights, which were neither trained nor loaded"
+        detail, advice = f"they are {words.listing(each.names, 2)}", "Run the trained model, or load its saved weights."
+        found = run.finding(RULE, message, each.made_at, run.header.steps, [(each.run_at, "it is run here")], detail=detail, help=advice)
+        yield replace(found, severity="note")
 
 
 def _no_backward(run: RunAnalysis) -> Iterator[Diagnostic]:

@@ -57,11 +57,8 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         }
         if not group:
             continue
-        stale = {
-            each
-            for each in run.starved
-            if not any(value.weight == each for graph in run.tables.graphs.values() for value in graph.values)
-        }
+        since = min(run.tally[each].first_gradient for each in group)
+        stale = {each for each in run.meant_to_learn if run.tally[each].last_gradient < since}
         holder = max(run.tables.updaters.values(), key=lambda each: len(stale.intersection(each.weights)))
         hidden = next((weights[each].hidden_in for each in group if weights[each].hidden_in), "")
         detail, advice = "", "Give the optimizer these parameters, or freeze them if they are to stay fixed."
@@ -71,13 +68,13 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             )
             advice = "Keep the layers in an nn.ModuleList or nn.ModuleDict, and build them in __init__."
         elif stale and not is_meant:
-            detail = f"the optimizer holds {words.count(len(stale), 'other parameter')} that no op reads"
+            detail = f"the optimizer holds {words.count(len(stale), 'other parameter')}, which get no gradient"
             advice = "Build the optimizer after the model is copied or its layers are replaced."
         found = run.finding(
             RULE,
             run.subject(group, "gets", "get") + " a gradient that no optimizer applies",
             holder.site,
-            min(run.tally[each].first_gradient for each in group),
+            since,
             weights=group,
             detail=detail or f"none of them changed in {words.count(run.header.steps, 'step')}",
             help=advice,

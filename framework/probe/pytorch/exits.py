@@ -100,7 +100,7 @@ class Exits:
         if frame is None:
             return set()
         scope = {**frame.f_globals, **frame.f_locals}
-        named = [scope[name] for name in (*frame.f_code.co_names, *frame.f_code.co_varnames) if name in scope]
+        named = [scope[name] for name in (*frame.f_code.co_names, *frame.f_locals) if name in scope]
         held = [
             each for owner in named if type(owner).__dictoffset__ for each in getattr(owner, "__dict__", {}).values()
         ]

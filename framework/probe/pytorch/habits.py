@@ -1,4 +1,5 @@
-"""Two habits of a loop that no graph shows: training on in eval mode, and reading a gradient that is not there."""
+"""Slips that no graph shows: training on in eval mode, reading a gradient that is not there, and evaluating a
+model other than the one that was trained."""
 
 from __future__ import annotations
 
@@ -6,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..records import EmptyRead, EvalSpell
+from ..records import EmptyRead, EvalSpell, Untrained
 from .census import ByIdentity
 from .watcher import Watcher
 
@@ -23,11 +24,34 @@ class Habits:
         self._trained_in_eval: dict[int | None, set[int]] = {}  # the weights, in the last backward call
         self._awaited: list[int | None] = []
         self._reads: dict[int, EmptyRead] = {}
+        self._fresh = ByIdentity()  # modules that were given a weight since the last backward call, with the site
+        self.untrained: Untrained | None = None
+        self._calls_left = 0
 
     @property
     def is_listening(self) -> bool:
-        """For a forward pass that shows an eval() call to be for an evaluation."""
-        return bool(self._awaited)
+        """For a forward pass that shows an eval() call to be for an evaluation, or that runs new weights."""
+        return bool(self._awaited or self._calls_left)
+
+    def weight_made(self, module: nn.Module) -> None:
+        if self._watcher.header.steps:
+            site = self._watcher.sites.here()
+            if not self._watcher.sites.via(site).endswith(("from_pretrained", "create_model")):
+                self._fresh[module], self._calls_left = site, _TRIES
+
+    def loaded(self, root: nn.Module) -> None:
+        for module in root.modules():
+            self._fresh.pop(module)
+
+    def called(self, root: nn.Module) -> None:
+        """An outermost module."""
+        if not self._calls_left:
+            return
+        self._calls_left -= 1
+        layers = ((path, module) for path, module in root.named_modules() if self._fresh.get(module) is not None)
+        found = {name: self._fresh.get(module) for path, module in layers for name, p in module.named_parameters(path, False) if p.requires_grad}
+        if found:
+            self.untrained, self._calls_left = Untrained([*found], [*found.values()][-1], self._watcher.sites.here()), 0
 
     def mode_set(self, module: nn.Module, training: bool) -> None:
         if training:
@@ -51,6 +75,8 @@ class Habits:
     def backward(self) -> None:
         self._awaited.clear()
         self._trained_in_eval = {}
+        if self._calls_left or self.untrained:
+            self._fresh, self.untrained, self._calls_left = ByIdentity(), None, 0
         for module, (site, facts) in self._in_eval.items():
             if module.training:
                 self._in_eval.pop(module)

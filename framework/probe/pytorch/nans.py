@@ -89,8 +89,22 @@ def in_loss(loss: Tensor, pattern: Pattern | None) -> Suspect:
     inner = [pair for pair in zip(nodes, places, strict=True) if not hasattr(pair[0], "variable")]
     for node, place in sorted(inner, key=lambda pair: private.sequence_nr(pair[0])):
         if found := _examine(node, place):
+            if found[0] == "unknown" and "NaN" in found[1] and (entry := _data_entry(node, dict(inner))):
+                return Suspect("data", entry.name, entry.site, f"NaN is first seen just after {entry.name} reads it")
             return Suspect(found[0], place.name if place else node_name(node).lower(), place and place.site, found[1])
     return Suspect("unknown")
+
+
+def _data_entry(node: Any, places: dict[Any, Place | None]) -> Place | None:
+    """Sums and views save nothing, and make no NaN. One of them just before `node` may have let it in."""
+    pending = {following: None for following, _ in node.next_functions}
+    while pending:
+        node, _ = pending.popitem()
+        if node in places and not any(isinstance(each, Tensor) for _, each in private.saved_by(node)):
+            if (place := places.pop(node)) and place.data is not None:
+                return place
+            pending |= {following: None for following, _ in node.next_functions}
+    return None
 
 
 def in_gradient(hooked: Hooked) -> Suspect:

@@ -56,6 +56,7 @@ class Attachment:
             (nn.Module, "zero_grad", self._zero_grad),
             (nn.Module, "train", self._train),
             (nn.Module, "load_state_dict", self._load),
+            (nn.Module, "register_parameter", self._register),
             (Optimizer, "__init__", self._built),
             (Optimizer, "__setstate__", self._built),
             (LRScheduler, "__init__", self._scheduled),
@@ -96,6 +97,8 @@ class Attachment:
         if watcher.failure and not any(each is watcher.failure[0] for each in _causes(error)):
             if "out of memory" not in watcher.failure[1].message:  # the script caught it, and may have gone on unaware
                 watcher.send("failures", None, watcher.failure[1])
+        if self.habits.untrained and header.ending == "finished":
+            watcher.send("untrained", None, self.habits.untrained)
         watcher.failure = None
         self._safely(watcher.close)
 
@@ -145,7 +148,7 @@ class Attachment:
             return
         is_free = self._is_on and not (self._aside or self._in_backward or (self._step and not self._in_closure))
         wants_mode = is_free and self.watcher.attention.auditing
-        wants_calls = is_free and (self.watcher.attention.tracing or self.habits.is_listening)
+        wants_calls = wants_mode or (is_free and self.habits.is_listening)
         if wants_calls != self._sees_calls:
             self._sees_calls = wants_calls
             nn.Module.__call__ = self._calling() if wants_calls else self._module_call  # type: ignore[method-assign]
@@ -203,26 +206,21 @@ class Attachment:
             if torch.compiler.is_compiling() or threading.get_ident() != self._thread or self.tracer.busy:
                 return original(module, *args, **kwargs)
             stack = self.tracer.modules
+            if self.habits.is_listening and not stack:
+                self._safely(self.habits.called, module)
             if self.habits.is_listening and not module.training and not torch.is_grad_enabled():
                 self.habits.evaluated()
                 self._settle()
-            if not self.watcher.attention.tracing:
-                return (
-                    self._aside_from_tape(original, module, *args, **kwargs)
-                    if private.is_compiled(module)
-                    else original(module, *args, **kwargs)
-                )
-            stack.append((module, self._safely(self._enter, module, torch.is_grad_enabled()) or ""))
+            is_tracing, has_grad = self.watcher.attention.tracing, torch.is_grad_enabled()
+            stack.append((module, (self._safely(self._enter, module, has_grad) or "") if is_tracing else ""))
             try:
-                is_fast = isinstance(module, _FAST_IN_EVAL) and not module.training
-                if is_fast or private.is_compiled(module) or isinstance(module, torch.jit.ScriptModule):
-                    name = type(module).__name__ if is_fast else "compiled"
-                    if not is_fast:
-                        self._note_compiled()
-                    return self._as_one_op(
-                        name, functools.partial(original, module), [*module.parameters()], args, kwargs
-                    )
-                return original(module, *args, **kwargs)
+                if isinstance(module, _FAST_IN_EVAL) and not module.training:
+                    name = type(module).__name__
+                elif private.is_compiled(module) or isinstance(module, torch.jit.ScriptModule):
+                    name = self._note_compiled()
+                else:
+                    return original(module, *args, **kwargs)
+                return self._as_one_op(name, functools.partial(original, module), [*module.parameters()], args, kwargs)
             finally:
                 stack.pop()
 
@@ -327,6 +325,7 @@ class Attachment:
             self._in_closure = False
             self._settle()
             self._safely(self.watcher.gradients_ready, reading)
+            self._safely(self.watcher.note_call, "read")  # LBFGS calls it again and again in one step
             return result
 
         return run
@@ -367,9 +366,15 @@ class Attachment:
         return result
 
     def _load(self, original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        self.habits.loaded(module)
         if not self.watcher.header.backward_calls:
             for each in module.modules():
                 self.watcher.census.loaded[each] = True
+        return original(module, *args, **kwargs)
+
+    def _register(self, original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        self.habits.weight_made(module)
+        self._settle()
         return original(module, *args, **kwargs)
 
     def _built(self, original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
@@ -448,10 +453,11 @@ class Attachment:
                 setattr(owner, name, torch.compiler.disable(getattr(owner, name)))
             self._hooks = tuple(map(torch.compiler.disable, self._hooks))  # type: ignore[assignment]
 
-    def _note_compiled(self) -> None:
+    def _note_compiled(self) -> str:
         self.watcher.header.unchecked.setdefault(
             "the inside of compiled code", "it is shown as one op; to look inside, run with TORCH_COMPILE_DISABLE=1"
         )
+        return "compiled"
 
 
 def _retains(given: dict[str, Any]) -> bool:
