@@ -9,7 +9,7 @@ import platform
 
 from benchmarks.figure import Figure, Unavailable
 
-NAMES = ["structure", "running", "capture", "drawing", "classroom"]
+NAMES = ["structure", "running", "capture", "watching", "drawing", "classroom"]
 
 
 def row(figure: Figure) -> str:

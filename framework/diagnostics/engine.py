@@ -62,11 +62,11 @@ def diagnose_graph(
         device_of(device)  # a missing GPU is the caller's error, and no finding
     analysis = Analysis.of(graph, loss, thresholds)
     program = graph.program
-    if program.run is not None and loss is None and not feed and not program.without_grad_maker:
-        if program.run_flags == {var.name for var in analysis.stopped}:
-            from framework.diagnostics.run_judge import diagnose_run  # it needs numpy
+    is_as_run = program.run is not None and program.run_flags == {var.name for var in analysis.stopped}
+    if is_as_run and loss is None and not feed and not program.without_grad_maker:
+        from framework.diagnostics.run_judge import diagnose_run  # it needs numpy
 
-            return diagnose_run(program.run, analysis)
+        return diagnose_run(program.run, analysis)
     _check_protos(analysis)
     values = {getattr(name, "name", name): value for name, value in (feed or {}).items()}
     return Diagnosis(judge(analysis, why_no_run or _measure(analysis, values, device, progress)), analysis)

@@ -86,7 +86,9 @@ class Ledger:
                 full = {each for each, norm in event.before.items() if norm and math.isfinite(norm)}
                 # One that has changed without a backward call was put there by the script.
                 kept = (each for each in full if (event.optimizer, each) in used)
-                if again := {each for each in kept if each in added or used[event.optimizer, each] == event.before[each]}:
+                if again := {
+                    each for each in kept if each in added or used[event.optimizer, each] == event.before[each]
+                }:
                     self.stale.append(self.Stale(event, again, last_backward, not added.isdisjoint(again)))
                 used |= {(event.optimizer, each): event.before[each] for each in full}
                 added -= full

@@ -20,35 +20,14 @@ from framework.ir.capture import Skipped
 from framework.measure.watched import WatchedRun
 
 # One cause is one finding, so a rule keeps quiet about what an earlier one explains.
-ORDER = [
-    "freed-graph",
-    "overwritten-variable",
-    "missing-grad-maker",
-    "loss-has-no-gradient",
-    "backward-failed",
-    "ignored-targets",
-    "wrong-loss-input",
-    "loss-broadcast",
-    "gradient-blocked",
-    "non-differentiable",
-    "zero-gradient",
-    "dead-loss-term",
-    "not-in-optimizer",
-    "gradient-discarded",
-    "no-update",
-    "gradient-not-cleared",
-    "exploding-gradient",
-    "learning-rate-too-high",
-    "nan-gradient",
-    "dead-gradient",
-    "vanishing-gradient",
-    "learning-rate-too-low",
-    "wrong-mode",
-    "replicas-differ",
-    "unused-parameter",
-    "frozen-parameter",
+ORDER = (
+    "freed-graph", "overwritten-variable", "missing-grad-maker", "loss-has-no-gradient", "backward-failed",
+    "ignored-targets", "wrong-loss-input", "loss-broadcast", "gradient-blocked", "non-differentiable", "zero-gradient",
+    "dead-loss-term", "not-in-optimizer", "gradient-discarded", "no-update", "gradient-not-cleared",
+    "exploding-gradient", "learning-rate-too-high", "nan-gradient", "dead-gradient", "vanishing-gradient",
+    "learning-rate-too-low", "wrong-mode", "replicas-differ", "unused-parameter", "frozen-parameter",
     "gradient-is-none",
-]
+)  # fmt: skip
 _SEVERITIES = ("error", "warning", "note")
 
 
@@ -111,7 +90,7 @@ def _placed(found: Diagnostic, program: Program) -> Diagnostic:
     if found.op and any(OpRef.of(op) == found.op for op in there) and all(map(block.has_var, found.vars + found.path)):
         return found
     op = next((op for op in there if found.op and op.type.endswith(found.op.type.partition(".")[2])), None)
-    return replace(found, op=op and OpRef.of(op), vars=op.output_names if op else [], path=[])
+    return replace(found, op=OpRef.of(op) if op else None, vars=op.output_names if op else [], path=[])
 
 
 def _merged(analyses: list[RunAnalysis]) -> Iterator[Diagnostic]:
@@ -124,11 +103,11 @@ def _merged(analyses: list[RunAnalysis]) -> Iterator[Diagnostic]:
         for each in analysis.found:
             key = each.code, "" if each.code == "nan-gradient" else str(each.source or each.message)
             groups.setdefault(key, []).append((analysis.header.rank, each))
+    is_shared = any(each.sharded or each.replicated for each in analyses[0].tables.weights.values())
     for (code, _), group in groups.items():
         ranks = [*dict.fromkeys(rank for rank, _ in group)]
-        if code in ("dead-gradient", "unused-parameter") and len(ranks) < len(analyses):
-            if any(each.sharded or each.replicated for each in analyses[0].tables.weights.values()):
-                continue  # another rank trains it
+        if is_shared and code in ("dead-gradient", "unused-parameter") and len(ranks) < len(analyses):
+            continue  # another rank trains it
         rank, found = min(group, key=lambda pair: (pair[1].step or 0, "--trace" in pair[1].help))
         where = f"on rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:16]))}{', …' * (len(ranks) > 16)}"
         yield replace(found, rank=rank, detail="\n".join(filter(None, [found.detail, where])))
@@ -161,7 +140,8 @@ def _extent(run: RunAnalysis) -> str:
     losses = [run.losses(each) for each in run.series]
     span = f"; the loss went from {losses[0][0]:.4g} to {losses[0][-1]:.4g}" if len(losses) == 1 and losses[0] else ""
     ranks = f" on each of {header.ranks} ranks" if header.ranks > 1 else ""
-    return f"Watched {words.count(header.steps, 'step')} and {words.count(header.backward_calls, 'backward call')}{ranks}{span}."
+    steps, calls = words.count(header.steps, "step"), words.count(header.backward_calls, "backward call")
+    return f"Watched {steps} and {calls}{ranks}{span}."
 
 
 def _state(run: RunAnalysis, weight: int) -> ParameterState:

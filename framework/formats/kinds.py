@@ -8,13 +8,14 @@ import struct
 import zipfile
 from enum import Enum
 
-from framework.formats import archives, run_file, saved
+from framework.formats import archives, saved
 from framework.formats.decoding import ENCODINGS_IN_WORDS
 from framework.formats.files import File
 from framework.formats.printed import START as PRINTED_START
 
 _PROGRAM = "a Paddle program (.pdmodel, __model__ or .json)"
-_CAPTURE = "record its training with `stopgrad watch -o run.stopgrad train.py`, or one step with `stopgrad capture`, and open that"
+_CAPTURE = "record it with `stopgrad watch -o run.stopgrad train.py`, or `stopgrad capture`, and open that"
+RUN_MANIFEST = "stopgrad-run.json"
 _WEIGHTS_ALONE = f"weights alone, without a program. Open it together with {_PROGRAM}."
 
 
@@ -135,7 +136,7 @@ def kind_of(file: File) -> Kind:
 def _zip_kind(file: File) -> Kind:
     if file.head[30:].startswith(saved.MANIFEST.encode()):
         return Kind.SAVED
-    if file.head[30:].startswith(run_file.MANIFEST.encode()):
+    if file.head[30:].startswith(RUN_MANIFEST.encode()):
         return Kind.RUN
     if b"/data.pkl" in file.head:
         return Kind.TORCH

@@ -8,14 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from framework.formats import archives, arrays, printed, run_file, saved
+from framework.formats import archives, arrays, printed, saved
 from framework.formats.errors import FileError, reading
 from framework.formats.files import File, folder_files, is_clutter
 from framework.formats.kinds import Kind, binary_kind, kind_by_name, kind_of, text_kind
 from framework.formats.parameters import Stored, settle_parameters
 from framework.formats.pir import read_pir
 from framework.formats.programdesc import read_programdesc
-from framework.formats.run_graph import run_program
 from framework.formats.weights import WEIGHT_KINDS, Weights, same_stem
 from framework.ir import FormatError, Program, limits
 
@@ -175,7 +174,9 @@ def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
         if kind is Kind.SAVED:
             return saved.read_saved(file.content), None
         if kind is Kind.RUN:
-            return run_program(run_file.read_run(run_file.unpack(file.content))), None
+            from framework.formats import run_file, run_graph  # they need numpy
+
+            return run_graph.run_program(run_file.read_run(run_file.unpack(file.content))), None
         if kind is Kind.PIR:
             return read_pir(file.text or "", name)
         if kind is Kind.PROGRAMDESC:

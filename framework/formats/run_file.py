@@ -11,12 +11,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from framework.formats import archives
+from framework.formats.kinds import RUN_MANIFEST
 from framework.ir import FormatError
 from framework.measure.history import COLUMNS, MeasuredUpdate
 from framework.measure.watched import RankRun, Tables, WatchedRun, reader
 from framework.probe.records import Update, as_json
 
-MANIFEST, STEP = "stopgrad-run.json", "step.stopgrad"
+STEP = "step.stopgrad"
 VERSION = 1
 _FLOAT = np.dtype("<f4")
 _NOT_JSON = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')
@@ -43,7 +44,7 @@ def rank_members(rank: RankRun) -> dict[str, bytes]:
 def pack(members: Mapping[str, bytes]) -> bytes:
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr(MANIFEST, json.dumps({"format": "stopgrad-run", "version": VERSION}))
+        archive.writestr(RUN_MANIFEST, json.dumps({"format": "stopgrad-run", "version": VERSION}))
         for name, content in sorted(members.items()):
             method = zipfile.ZIP_DEFLATED if name.endswith(".json") else zipfile.ZIP_STORED
             archive.writestr(name, content, method, compresslevel=1)
@@ -53,7 +54,7 @@ def pack(members: Mapping[str, bytes]) -> bytes:
 def unpack(content: bytes) -> dict[str, bytes]:
     """The members other than the manifest."""
     members = {each.name: each.read(each.size) for each in archives.zip_members(content, archives.Budget(len(content)))}
-    if (version := json.loads(members.pop(MANIFEST))["version"]) > VERSION:
+    if (version := json.loads(members.pop(RUN_MANIFEST))["version"]) > VERSION:
         raise FormatError(
             f"This run is in version {version} of its format, and this stopgrad reads up to version {VERSION}. "
             "Upgrade stopgrad to open it."

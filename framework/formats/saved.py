@@ -6,16 +6,13 @@ import io
 import json
 import os
 import secrets
-import zipfile
 from pathlib import Path
-from typing import IO
 
 from framework.formats import archives
 from framework.formats.errors import FileError
 from framework.formats.saved_reader import ManifestReader
 from framework.formats.saved_writer import MANIFEST, VERSION, write_program
 from framework.ir import FormatError, Program
-
 
 
 def to_bytes(program: Program) -> bytes:

@@ -12,7 +12,6 @@ from framework.ir import Block, FormatError, Operator, Program, Source, Variable
 from framework.ir.capture import Capture, CapturedOp
 from framework.ir.dtypes import ITEM_SIZE
 
-
 MANIFEST = "stopgrad.json"
 VERSION = 1
 

@@ -32,7 +32,8 @@ def by_module(names: Sequence[str], everyone: Sequence[str]) -> str:
         groups = [*dict.fromkeys(re.sub(r"(?<=\.)\d+(?=\.)", "*", group) for group in groups)]
     if len(groups) > 4:
         shared = os.path.commonprefix(groups).rpartition(".")[0]
-        return f"{len(names):,} parameters{f' of {shared!r}' if shared else ''}, such as {groups[0].removeprefix(shared + '.')!r},"
+        inside, first = f" of '{shared}'" * bool(shared), groups[0].removeprefix(f"{shared}.")
+        return f"{len(names):,} parameters{inside} (such as '{first}')"
     return listing(groups) + (f" ({len(names):,} parameters)" if groups != [*names] else "")
 
 

@@ -86,7 +86,11 @@ def _without_ours(error: BaseException) -> types.TracebackType | None:
     kept: list[types.TracebackType] = []
     entry = error.__traceback__
     while entry is not None:
-        if entry.tb_frame.f_code.co_name == STAND_IN and kept and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
+        if (
+            entry.tb_frame.f_code.co_name == STAND_IN
+            and kept
+            and kept[-1].tb_frame.f_code.co_name == "handle_torch_function"
+        ):
             del kept[-2:]  # torch's function went to our mode, which called it again
         kept += [] if is_ours(entry.tb_frame.f_code) else [entry]
         entry = entry.tb_next

@@ -12,42 +12,11 @@ CAUSES = ("data", "weights", "empty", "half", "masked", "domain", "derivative", 
 _MASKS = ("masked_fill", "masked_fill_", "where", "__setitem__", "log_softmax")  # their -inf is meant
 _AVERAGES = ("cross_entropy", "nll_loss")
 # The ops that can make a NaN from finite numbers, in their result or their derivative.
-RISKY = frozenset(
-    [
-        "sqrt",
-        "rsqrt",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "div",
-        "divide",
-        "truediv",
-        "rdiv",
-        "pow",
-        "rpow",
-        "acos",
-        "arccos",
-        "asin",
-        "arcsin",
-        "atanh",
-        "acosh",
-        "norm",
-        "std",
-        "vector_norm",
-        "reciprocal",
-        "exp",
-        "atan2",
-        "logsumexp",
-        "cdist",
-        "xlogy",
-        "svd",
-        "eigh",
-        "logit",
-        "angle",
-        "kl_div",
-    ]
-)
+RISKY = {
+    "sqrt", "rsqrt", "log", "log2", "log10", "log1p", "div", "divide", "truediv", "rdiv", "pow", "rpow", "acos",
+    "arccos", "asin", "arcsin", "atanh", "acosh", "norm", "std", "vector_norm", "reciprocal", "exp", "atan2",
+    "logsumexp", "cdist", "xlogy", "svd", "eigh", "logit", "angle", "kl_div",
+}  # fmt: skip
 
 
 @dataclass

@@ -56,7 +56,9 @@ class Functions:
         if is_sharding():  # it hands its inputs back, in order to hear of the backward pass
             with recorder.pause():
                 returned = original(*args, **kwargs)
-                for result, given in zip(_each(returned), (each for each in args if isinstance(each, Tensor)), strict=False):
+                for result, given in zip(
+                    _each(returned), (each for each in args if isinstance(each, Tensor)), strict=False
+                ):
                     self.aliases.bind(result, recorder.read(given))
             return returned
         if function is CheckpointFunction:

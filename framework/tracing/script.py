@@ -64,7 +64,9 @@ class Recording:
 
 
 def _has_own_framework(path: str) -> bool:
-    found = PathFinder.find_spec(hiding.NAME, [os.path.dirname(os.path.realpath(path)), *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+    found = PathFinder.find_spec(
+        hiding.NAME, [os.path.dirname(os.path.realpath(path)), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    )
     return found is not None and found.origin != sys.modules[hiding.NAME].__file__
 
 

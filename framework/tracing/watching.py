@@ -67,7 +67,9 @@ def watching(calls: Calls) -> Iterator[None]:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         else:
             stack.enter_context(patched(torch, "compile", _eager_compile(torch.compile, stack)))
-        warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")  # they are ours
+        warnings.filterwarnings(
+            "ignore", r"Using `torch.compile\(module\)` when there are global hooks"
+        )  # they are ours
         stack.enter_context(calls)
         stack.enter_context(calls.recorder)
         yield

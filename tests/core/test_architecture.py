@@ -13,7 +13,7 @@ from framework import formats, workbench
 ROOT = Path(__file__).parents[2]
 # A part may import those on earlier lines, and itself.
 LAYERS = [
-    {"ir", "resources"},
+    {"ir", "resources", "probe"},
     {"dialects"},
     {"ops"},
     {"backward"},
@@ -21,7 +21,7 @@ LAYERS = [
     {"layers", "measure"},
     {"formats"},
     {"tracing", "diagnostics"},
-    {"view", "teaching", "testing"},
+    {"view", "teaching", "testing", "watching"},
     {"workbench", "cli"},
     {"__init__", "__main__"},
 ]
@@ -39,7 +39,9 @@ def nodes(trees, kind):
 def imports(trees):
     """Every imported name in full, also those inside functions and those for type checking."""
     for path, node in nodes(trees, ast.Import | ast.ImportFrom):
-        assert not getattr(node, "level", 0), f"{path.name} has a relative import"
+        if getattr(node, "level", 0):
+            assert "probe" in path.parts, f"{path.name} has a relative import"
+            continue
         for alias in node.names:
             yield path, f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
 
@@ -57,6 +59,12 @@ def test_imports_point_one_way():
         if is_upward or top in ("paddle", "streamlit", "stopgrad", "panels"):
             wrong.append(f"{path.name} imports {name}")
     assert not wrong
+
+
+def test_the_probe_needs_only_torch_and_numpy_on_python_3_10():
+    probe = {path: tree for path, tree in FRAMEWORK.items() if part_of(path) == "probe"}
+    assert {name.partition(".")[0] for _, name in imports(probe)} - sys.stdlib_module_names == {"torch", "numpy"}
+    assert all(ast.parse(path.read_text(), feature_version=(3, 10)) for path in probe)
 
 
 def test_the_app_imports_the_public_api_and_the_facade_alone():
@@ -94,7 +102,7 @@ def test_torchs_private_names_are_in_one_module():
     users = {
         path: tree
         for path, tree in FRAMEWORK.items()
-        if part_of(path) in ("ops", "tracing", "measure", "runtime") and path.name != "private.py"
+        if part_of(path) in ("ops", "tracing", "measure", "runtime", "probe") and path.name != "private.py"
     }
     wrong = [name for _, name in imports(users) if name.startswith("torch") and "._" in name]
     wrong += [

@@ -12,7 +12,7 @@ FINDINGS = {
     "accumulation": [],
     "range": ["missing-grad-maker"],
     "harmful_stop": ["missing-grad-maker"],
-    "freezing": [],
+    "freezing": ["frozen-parameter"],
     "blocked": ["gradient-blocked"],
     "argmax": ["non-differentiable"],
     "rounding": ["zero-gradient"],

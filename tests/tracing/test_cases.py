@@ -16,7 +16,8 @@ pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.parametrize("nam
 def test_finding(name):
     case = built(CASES[name])
     report = framework.diagnose(framework.capture(case.model, case.step, case.optimizer))
-    assert [each.code for each in report.diagnostics] == ([case.code] if case.code else []), str(report)
+    notes = ["frozen-parameter"] * (name in ("lora_merged_under_no_grad", "low_rank_adapter_with_dropout"))
+    assert [each.code for each in report.diagnostics] == ([case.code] if case.code else []) + notes, str(report)
     for finding in report.findings:
         assert case.line in (None, finding.source and finding.source.line), str(report)
         for wanted in case.parameters:

@@ -288,7 +288,7 @@ def backward_twice_in_a_late_step():
 
 @finds("overwritten-variable", "out = out", raises=True)
 def residual_added_in_place():
-    model, (x, y) = mlp(8), data()
+    model, (x, _) = mlp(8), data()
 
     def loss(step):
         out = model(x).sigmoid()
@@ -433,19 +433,19 @@ def one_late_batch_without_labels():
 
 @finds("nan-gradient", "log", step=21)
 def late_log_of_zero():
-    model, (x, y) = mlp(), data()
+    model, (x, _) = mlp(), data()
     fit(adam(model), lambda step: -(model(x).sigmoid() * float(step != 21)).log().mean())  # here
 
 
 @finds("nan-gradient", "derivative of sqrt", step=1)
 def sqrt_behind_where():
-    model, (x, y) = mlp(), data()
+    model, (x, _) = mlp(), data()
     fit(adam(model), lambda step: torch.where((out := model(x)) > 0, out.sqrt(), 0.0).mean())  # here
 
 
 @finds("nan-gradient", "-inf throughout", step=1)
 def row_masked_entirely():
-    model, (x, y) = mlp(4), classes()
+    model, (x, _) = mlp(4), classes()
     mask = (torch.arange(64) == 5)[:, None]
     fit(adam(model), lambda step: model(x).masked_fill(mask, -torch.inf).softmax(1)[:, 0].mean())  # here
 

@@ -42,5 +42,7 @@ def check_healthy(case, device="cpu"):
         model = run(case, device)
     assert not watched.report.findings and not watched.report.skipped, str(watched.report)
     assert any(state.gradient for state in watched.report.parameters.values())
-    for one, other in zip([*plain[0].state_dict().values(), plain[1]], [*model.state_dict().values(), torch.rand(1)], strict=True):
+    for one, other in zip(
+        [*plain[0].state_dict().values(), plain[1]], [*model.state_dict().values(), torch.rand(1)], strict=True
+    ):
         assert torch.equal(one, other)

@@ -275,7 +275,12 @@ def batch_norm_fixed_late_and_a_clamped_scale():
         if step == 10:
             model[1].eval()
 
-    fit(torch.optim.Adam([*model.parameters(), scale], 1e-2), lambda step: F.cross_entropy(model(x) * scale, y), 40, after)
+    fit(
+        torch.optim.Adam([*model.parameters(), scale], 1e-2),
+        lambda step: F.cross_entropy(model(x) * scale, y),
+        40,
+        after,
+    )
     return model
 
 
@@ -338,7 +343,9 @@ def policy_gradient_with_rollouts():
         choices = [torch.distributions.Categorical(logits=policy(state)) for state in states]
         actions = [choice.sample() for choice in choices]
         rewards = [float(action.item() == (state[0] > 0)) - 0.5 for action, state in zip(actions, states, strict=True)]
-        return sum(-choice.log_prob(action) * reward for choice, action, reward in zip(choices, actions, rewards, strict=True))
+        return sum(
+            -choice.log_prob(action) * reward for choice, action, reward in zip(choices, actions, rewards, strict=True)
+        )
 
     fit(adam(policy), loss, 12)
     return policy

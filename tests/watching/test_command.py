@@ -40,7 +40,9 @@ def here(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
-def script(name="train.py", setup="", steps=20, loss="model(x).square().mean()", clear="optimizer.zero_grad()", after=""):
+def script(
+    name="train.py", setup="", steps=20, loss="model(x).square().mean()", clear="optimizer.zero_grad()", after=""
+):
     Path(name).write_text(LOOP.format(setup=textwrap.dedent(setup), steps=steps, loss=loss, clear=clear, after=after))
 
 
@@ -60,7 +62,9 @@ def plain(*words):
 def test_the_script_prints_and_warns_as_it_does_alone_and_check_reads_the_same_without_torch():
     script(clear="", loss="nn.functional.mse_loss(model(x), x)")
     done, alone = watch("--strict", "train.py", "--steps", "-o"), plain("train.py", "--steps", "-o")
-    assert done.returncode == 1 and done.stdout == f"{alone.stdout}{report()}\n" and "gradient-not-cleared" in done.stdout
+    assert (
+        done.returncode == 1 and done.stdout == f"{alone.stdout}{report()}\n" and "gradient-not-cleared" in done.stdout
+    )
     assert "UserWarning" in alone.stderr and alone.stderr in done.stderr
     code = "import sys; from framework.cli import main; main(['check', 'run.stopgrad']); main(['draw', 'run.stopgrad', '-o', 'run.html']); assert 'torch' not in sys.modules"
     checked = plain("-c", code)
@@ -111,7 +115,9 @@ def test_a_traceback_is_the_scripts_own():
 )
 def test_any_ending_leaves_a_file_and_no_zero(last, ending, said):
     script(clear="", after=f"step < 10 or {last}")
-    done = subprocess.run([*STOPGRAD, "watch", "-o", "run.stopgrad", "train.py"], capture_output=True, text=True, start_new_session=True)
+    done = subprocess.run(
+        [*STOPGRAD, "watch", "-o", "run.stopgrad", "train.py"], capture_output=True, text=True, start_new_session=True
+    )
     assert done.returncode == 1 and said in done.stdout
     assert report().ending == ending and report().findings[0].code == "gradient-not-cleared"
 
@@ -183,10 +189,23 @@ def test_a_whole_step_may_be_compiled():
     assert [each.code for each in report().findings] == ["gradient-not-cleared"], str(report())
 
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2", "--no-python"]
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr",
+    "127.0.0.1",
+    "--nproc-per-node",
+    "2",
+    "--no-python",
+]
 GROUP = "import torch.distributed as dist\ndist.init_process_group('gloo')\nx = x + dist.get_rank()\n"
 DDP = GROUP + "model = nn.parallel.DistributedDataParallel(model)"
-FSDP = GROUP + "from torch.distributed.fsdp import fully_shard\nmesh = dist.init_device_mesh('cpu', (2,))\nfully_shard(model[2], mesh=mesh), fully_shard(model, mesh=mesh)"
+FSDP = (
+    GROUP
+    + "from torch.distributed.fsdp import fully_shard\nmesh = dist.init_device_mesh('cpu', (2,))\nfully_shard(model[2], mesh=mesh), fully_shard(model, mesh=mesh)"
+)
 
 
 @pytest.mark.parametrize(
@@ -195,8 +214,16 @@ FSDP = GROUP + "from torch.distributed.fsdp import fully_shard\nmesh = dist.init
         ({"setup": FSDP}, None, "4 of 4 trainable parameters get a gradient."),
         ({"setup": FSDP + "\nmodel[1].forward = torch.Tensor.detach"}, "gradient-blocked", "'0.weight' and '0.bias'"),
         ({"setup": DDP, "loss": "model.module(x).square().mean()"}, "replicas-differ", "train.py:11"),
-        ({"setup": "model[0].spare = nn.Linear(1, 1)\n" + DDP}, "backward-failed", "'0.spare.weight' and '0.spare.bias' were unused"),
-        ({"setup": DDP, "loss": "model(x / (step != 15 or not dist.get_rank()) * 0).sum()"}, "nan-gradient", "step 15, rank 1"),
+        (
+            {"setup": "model[0].spare = nn.Linear(1, 1)\n" + DDP},
+            "backward-failed",
+            "'0.spare.weight' and '0.spare.bias' were unused",
+        ),
+        (
+            {"setup": DDP, "loss": "model(x / (step != 15 or not dist.get_rank()) * 0).sum()"},
+            "nan-gradient",
+            "step 15, rank 1",
+        ),
     ],
     ids=["fsdp", "fsdp with a cut", "round the wrapper", "unused parameter", "nan on one rank"],
 )
@@ -207,7 +234,9 @@ def test_two_ranks_give_one_report(changes, code, said):
     assert said in str(report()) and done.stdout.count("on each of 2 ranks") == 1
 
 
-@pytest.mark.parametrize("setup", [FSDP, "model = torch.compile(model, backend='aot_eager', fullgraph=True)"], ids=["fsdp", "compiled"])
+@pytest.mark.parametrize(
+    "setup", [FSDP, "model = torch.compile(model, backend='aot_eager', fullgraph=True)"], ids=["fsdp", "compiled"]
+)
 def test_capture_takes_sharded_and_compiled_models(setup):
     script(setup=setup)
     command = [*TORCHRUN * (setup == FSDP), *STOPGRAD, "capture", "--strict", "-o", "run.stopgrad", "train.py"]

@@ -27,8 +27,8 @@ RULE = Rule(
 
 _ADVICE = {
     "only for scalar outputs": "Reduce the loss to one number first: loss.mean().backward().",
-    "marked as ready twice": "Pass use_reentrant=False to checkpoint, and use each weight only inside the wrapper's forward.",
-    "ready only once": "Pass use_reentrant=False to checkpoint, and use each weight only inside the wrapper's forward.",
+    "marked as ready twice": "Pass use_reentrant=False to checkpoint, and use weights only in the wrapper's forward.",
+    "ready only once": "Pass use_reentrant=False to checkpoint, and use weights only in the wrapper's forward.",
     "Found dtype": "Give the target the prediction's dtype, as with target.float().",
     "unscale FP16": "Keep the weights in float32 and let autocast do the casting, or train in bfloat16 with no scaler.",
     "No inf checks": "None of this optimizer's weights got a gradient through scaler.scale(loss).backward().",
@@ -37,7 +37,7 @@ _ADVICE = {
     "number of gradients": "Return one gradient, or None, for each argument of the Function's forward.",
     "use_reentrant=True": "Pass use_reentrant=False to checkpoint.",
     "Recomputed values": "The checkpointed function must do the same when it runs again: it may change no state.",
-    "not have been used in the graph": "One of the inputs takes no part in the loss: leave it out, or pass allow_unused=True.",
+    "not have been used in the graph": "An input takes no part in the loss: leave it out, or pass allow_unused=True.",
     "same device": "Move the model to its device before the optimizer is built or its state is loaded.",
 }
 _SUBJECTS = {"backward": "backward()", "step": "The optimizer's step", "replicas": "DistributedDataParallel"}
@@ -85,6 +85,6 @@ def _unreduced(run: RunAnalysis, failure: Failure) -> Diagnostic:
         failure.step,
         [(failure.site, "this forward pass raises"), (failure.previous, "the backward call before")],
         waiting,
-        detail="it waits for a gradient of every parameter, and 'Expected to have finished reduction' says that one never came",
+        detail="'Expected to have finished reduction' means that it still waits for a parameter's gradient",
         help="Use it in the loss, remove or freeze it, or pass find_unused_parameters=True to DistributedDataParallel.",
     )

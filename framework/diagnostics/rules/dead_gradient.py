@@ -99,7 +99,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
                 site,
                 step,
                 detail="they are zero on the whole batch, and the loss has not halved",
-                help=f"Use LeakyReLU or GELU, a lower learning rate, or a bias that starts at zero.{run.advice_on_inputs}",
+                help=f"Use LeakyReLU or GELU, a lower rate, or a bias that starts at zero.{run.advice_on_inputs}",
             )
 
 

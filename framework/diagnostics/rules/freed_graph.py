@@ -66,7 +66,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         failure.site,
         failure.step,
         [(failure.previous, "the backward call before")],
-        help=f"detach() what is kept from an earlier call. To see which tensor, run: {run.command_to_trace(failure.step)}",
+        help=f"detach() what an earlier call left. To see which tensor, run: {run.command_to_trace(failure.step)}",
     )
 
 

@@ -23,9 +23,9 @@ RULE = Rule(
         head = parameter(shape=[4, 2])
         loss = mean(tanh(x @ encoder) @ head)
     """,
-    paddle="Set stop_gradient=False on those that should learn. A frozen batch norm's statistics move unless it is in eval mode.",
-    pytorch="Call requires_grad_(True) on those that should learn, and give them to the optimizer. A frozen BatchNorm's "
-    "running statistics move unless it is in eval mode.",
+    paddle="Set stop_gradient=False on those that should learn. A frozen batch norm's statistics move in train mode.",
+    pytorch="Call requires_grad_(True) on those that should learn, and give them to the optimizer. A frozen "
+    "BatchNorm's running statistics move unless it is in eval mode.",
 )
 
 

@@ -21,7 +21,7 @@ RULE = Rule(
     example_is_torch=True,
     runs_only=True,
     paddle="Read it between backward() and clear_grad(). For a tensor that is no leaf, call retain_grads() first.",
-    pytorch="Read it between backward() and zero_grad(). For a tensor that is no leaf, call retain_grad() before backward().",
+    pytorch="Read it between backward() and zero_grad(). For a tensor that is no leaf, call retain_grad() first.",
 )
 
 

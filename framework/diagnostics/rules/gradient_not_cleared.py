@@ -43,10 +43,10 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             first.step.step,
             [
                 (first.backward, "this call adds to what the last step used"),
-                (optimizer and optimizer.site, "the optimizer is built here"),
+                (optimizer.site if optimizer else None, "the optimizer is built here"),
             ],
             weights,
-            detail=f"in {len(found)} of the steps that were looked at, the update still held the gradient of an earlier one",
+            detail=f"{len(found)} of the steps that were looked at still held the gradient of an earlier one",
             help="Call optimizer.zero_grad() before this step's first backward()."
             if optimizer
             else "After each update, set p.grad = None or call model.zero_grad().",

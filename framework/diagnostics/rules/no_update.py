@@ -42,7 +42,9 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     for each in run.tables.untrained:
         message = "The model that is run after the training has new weights, which were neither trained nor loaded"
         detail, advice = f"they are {words.listing(each.names, 2)}", "Run the trained model, or load its saved weights."
-        found = run.finding(RULE, message, each.made_at, run.header.steps, [(each.run_at, "it is run here")], detail=detail, help=advice)
+        found = run.finding(
+            RULE, message, each.made_at, run.header.steps, [(each.run_at, "it is run here")], detail=detail, help=advice
+        )
         yield replace(found, severity="note")
 
 

@@ -19,10 +19,9 @@ RULE = Rule(
     "warning",
     "Probabilities go into a loss that wants logits, or logits into one that wants probabilities or their logarithms.",
     example="""
-        x = data(shape=[3, 4], init="normal")
-        label = data(value=[[0], [1], [1]])
-        w = parameter(shape=[4, 2])
-        loss = mean(cross_entropy(x @ w, label))
+        scores = parameter(value=[[2.0, 1.0, 0.5], [0.5, 3.0, 1.0]])
+        label = data(value=[0, 1])
+        loss = mean(cross_entropy(scores, label))
     """,
     paddle="F.cross_entropy applies softmax itself, unless use_softmax=False. The op cross_entropy does not.",
     pytorch="cross_entropy and BCEWithLogitsLoss take logits, so leave the softmax or sigmoid out. nll_loss and "
@@ -36,10 +35,10 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         wants = (Meaning.WANTS_LOGITS, Meaning.WANTS_LOG_PROBABILITIES, Meaning.WANTS_PROBABILITIES)
         if node.info.means(*wants) and not analysis.reach.intended.isdisjoint(node.outputs):
             scores = first_input(node)
-            if scores in analysis.reach.needed and scores and (found := _judge(analysis, node, scores)):
-                if (found.source or found.op) not in seen:
-                    seen.add(found.source or found.op)
-                    yield found
+            found = _judge(analysis, node, scores) if scores and scores in analysis.reach.needed else None
+            if found and (found.source or found.op) not in seen:
+                seen.add(found.source or found.op)
+                yield found
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:

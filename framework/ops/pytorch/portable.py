@@ -52,7 +52,9 @@ _KERNELS: dict[str, Callable[[Arguments], list[Tensor]]] = {
     "_fused_rms_norm": _rms_norm,
 }
 CUDA_ONLY = frozenset(_KERNELS)
-CPU_ONLY = frozenset({"mkldnn_rnn_layer", _ATTENTION.format("flash") + "_for_cpu", _ATTENTION.format("flash") + "_for_cpu_backward"})
+CPU_ONLY = frozenset(
+    {"mkldnn_rnn_layer", _ATTENTION.format("flash") + "_for_cpu", _ATTENTION.format("flash") + "_for_cpu_backward"}
+)
 
 
 def run_anywhere(name: str, given: Arguments, results: int) -> tuple[Tensor, ...]:

@@ -49,7 +49,12 @@ class Habits:
             return
         self._calls_left -= 1
         layers = ((path, module) for path, module in root.named_modules() if self._fresh.get(module) is not None)
-        found = {name: self._fresh.get(module) for path, module in layers for name, p in module.named_parameters(path, False) if p.requires_grad}
+        found = {
+            name: self._fresh.get(module)
+            for path, module in layers
+            for name, p in module.named_parameters(path, False)
+            if p.requires_grad
+        }
         if found:
             self.untrained, self._calls_left = Untrained([*found], [*found.values()][-1], self._watcher.sites.here()), 0
 

@@ -23,7 +23,9 @@ def keep_one_step(attachment: Attachment, path: str) -> None:
     for name, package in ours.items():  # without their __init__.py, which import every reader
         package.__path__ = [os.path.join(_PACKAGE, *name.split(".")[1:])]
     with hiding.replaced_by(ours):
-        script, writer = (importlib.import_module(f"{hiding.NAME}.{name}") for name in ("tracing.script", "formats.saved_writer"))
+        script, writer = (
+            importlib.import_module(f"{hiding.NAME}.{name}") for name in ("tracing.script", "formats.saved_writer")
+        )
     recording = script.Recording()
 
     def save(losses: list[Tensor] | None) -> None:

@@ -35,7 +35,9 @@ class Attachment:
     def __init__(self, watcher: Watcher) -> None:
         self.watcher, self.tracer, self.habits = watcher, watcher.tracer, Habits(watcher)
         watcher.listen = self.habits.heard
-        self.on_backward: Callable[[list[Tensor] | None], None] | None = None  # told of the first call, or that none came
+        self.on_backward: Callable[[list[Tensor] | None], None] | None = (
+            None  # told of the first call, or that none came
+        )
         self._undo = ExitStack()
         self._is_on = self._in_backward = self._in_train = self._sees_calls = self._is_shielded = False
         self._aside = 0  # calls that are not traced, and are running now

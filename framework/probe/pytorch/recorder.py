@@ -142,7 +142,9 @@ class Tracer(TorchFunctionMode):
             return None
 
     def _read_all(self, name: str, args: Any, kwargs: Any, region: list[Tensor] | None, grad: bool) -> list[Observed]:
-        measures = self.count < _MOST_MEASURED and (bool(self.modules) or (grad and name not in _SETTING_UP and name[-1:] != "_" or name[-2:] == "__"))
+        measures = self.count < _MOST_MEASURED and (
+            bool(self.modules) or (grad and name not in _SETTING_UP and name[-1:] != "_" or name[-2:] == "__")
+        )
         tensors = [*tensors_in(args), *tensors_in(kwargs), *(region or ())]
         if name in _FIRST_ONLY or (name == "type" and tensors):
             tensors = tensors[:1]
@@ -352,7 +354,9 @@ class Tracer(TorchFunctionMode):
 
     def _leaf(self, tensor: Tensor) -> Observed:
         """A weight, or an input that requires a gradient."""
-        value = self._bind(tensor, Observed(_seen(tensor), Storage(is_weight=True), tracked=True, tensor=weakref.ref(tensor)))
+        value = self._bind(
+            tensor, Observed(_seen(tensor), Storage(is_weight=True), tracked=True, tensor=weakref.ref(tensor))
+        )
         value.seen.weight = value.storage.weight = self.census.numbers.get(tensor)
         return value
 
