@@ -27,7 +27,7 @@ def build(name: str, device: str) -> tuple[nn.Module, Callable[[], torch.Tensor]
 
     model: Any
     if name == "ResNet-50":
-        model = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
+        model = transformers.ResNetForImageClassification(transformers.ResNetConfig.from_dict({"num_labels": 1000}))
         batch = {"pixel_values": torch.randn(4 * scale, 3, 224, 224), "labels": torch.randint(1000, (4 * scale,))}
     else:
         model = transformers.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=torch.float32)

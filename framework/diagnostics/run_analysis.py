@@ -127,7 +127,7 @@ class RunAnalysis:
 
     @cached_property
     def meant_to_learn(self) -> set[int]:
-        """Those in an optimizer. Without any: the trainable ones, but for whole models that sit by while others move."""
+        """Those in an optimizer. Without any: the trainable ones, but for models that sit by while others move."""
         weights = self.tables.weights
         models = {weights[each].model for each in self.changed & self.had_gradient}
         by_hand = (each for each in self.trainable if not models or weights[each].model in models)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, is_dataclass
 from functools import cache
 from typing import Any
@@ -80,7 +80,9 @@ class RankRun:
         if table == "updates":
             updates = reader(list[Update])(data[0])
             kinds = zip(data[1:], (np.float32, np.float32, np.bool_), strict=True)
-            arrays = (np.frombuffer(base64.b64decode(text), kind).reshape(len(updates), -1) for text, kind in kinds)
+            arrays: Iterator[np.ndarray] = (
+                np.frombuffer(base64.b64decode(text), kind).reshape(len(updates), -1) for text, kind in kinds
+            )
             self.take(table, key, (updates, *arrays))
         else:
             self.take(table, key, _record_reader(table)(data))

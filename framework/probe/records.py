@@ -167,6 +167,10 @@ class Failure:
     writer: str = ""  # what overwrote a tensor that this op had saved
     writer_site: int | None = None
 
+    @staticmethod
+    def message_of(error: BaseException) -> str:
+        return str(error)[:2000]
+
 
 @dataclass
 class EvalSpell:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import os
 import sys
@@ -110,15 +111,25 @@ class Sites:
     def variables(self) -> Iterator[tuple[str, Any]]:
         """What the user's running code has names for, outermost first."""
         for frame in reversed([*self.users()]):
-            yield from ((name, held) for name, held in [*frame.f_locals.items()] if name[:1].isalpha())
-            if frame.f_locals is not frame.f_globals:
-                yield from ((name, held) for name, held in [*frame.f_globals.items()] if name[:1].isalpha())
+            yield from ((name, held) for name, held in locals_of(frame).items() if name[:1].isalpha())
+            yield from ((name, held) for name, held in [*frame.f_globals.items()] if name[:1].isalpha())
 
     def _line(self, file: str, number: int, function: str) -> Line:
         if file not in self._files and self.owner(file) == _USER:
             self._files.add(file)
             self._send("sources", file, "".join(linecache.getlines(file))[:_LONGEST_FILE])
         return Line(file, number, linecache.getline(file, number).strip()[:500], function)
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13, asking fills the dict that `locals()` returns, and that keeps their tensors alive."""
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED or {"locals", "vars"} & {*frame.f_code.co_names}:
+        return {}
+    held = frame.f_locals
+    found = dict(held)
+    if type(held) is dict and frame.f_trace is None:
+        held.clear()
+    return found
 
 
 def is_ours(code: CodeType) -> bool:

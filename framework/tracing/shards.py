@@ -38,7 +38,7 @@ class Shards:
             for key, held in private.own_parameters(module).items():
                 if held is not None and private.local_part(held) is not held:
                     self._slots[module, key] = held
-                elif (module, key) in self._slots:
+                elif held is not None and (module, key) in self._slots:
                     self.whole[self._slots[module, key]] = held
 
     def put_back(self) -> list[tuple[nn.Module, str, Tensor]]:

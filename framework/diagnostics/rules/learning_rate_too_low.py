@@ -72,7 +72,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             severity = "note" if 0 <= last < first / 10 else severity
         elif top < 1e-3 and not run.learns(weights) and (update < _TINY_UPDATE and top < 1e-4 or top <= NEGLIGIBLE):
             message, advice = f"The learning rate of {top:.3g} is negligible", f"Try lr={max(top * 1000, 1e-5):.3g}."
-            detail = f"a step changes the weights by {update:.2g} of their norm; the loss goes from {first:.4g} to {last:.4g}"
+            detail = f"a step moves the weights by {update:.2g} of their norm; the loss stays at {last:.4g}"
         elif (
             run.is_complete and steps >= 50 and update * steps < _SMALL_TOTAL and last > 0.9 * first > 0 and top < 1e-3
         ):
@@ -81,5 +81,6 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         if message:
             site, related = rate_places(run, number, scheduled=bool(updater.scheduler))
             yield replace(
-                run.finding(RULE, message, site, step, related, detail=detail + stepped, help=advice), severity=severity
+                run.finding(RULE, message, site, step, related, detail=detail + stepped, help=advice),
+                severity="note" if severity == "note" else "warning",
             )

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 RULE = Rule(
     "loss-broadcast",
     "warning",
-    "A column of shape (N, 1) meets a row of shape (N,) by accident, so the loss compares every sample with every other.",
+    "A column of shape (N, 1) meets a row of shape (N,) by accident, so the loss pairs each sample with all.",
     example="""
         x = data(shape=[3, 4], init="normal")
         target = data(value=[1.0, 2.0, 3.0])

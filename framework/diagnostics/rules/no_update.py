@@ -109,7 +109,7 @@ def _no_step(run: RunAnalysis) -> Iterator[Diagnostic]:
             if not run.tables.nans:
                 site = next((each.site for each in run.events if each.kind == "skip"), None)
                 detail = f"the gradients were not finite in any of {words.count(skips, 'attempt')}"
-                advice = "Find the op whose gradient overflows, by running one step in float32, or use bfloat16 with no scaler."
+                advice = "Watch it once with the scaler off, to find the op whose gradient is not finite."
                 yield run.finding(
                     RULE,
                     f"{subject}: the GradScaler skips every step",
@@ -173,9 +173,9 @@ def _rounded(run: RunAnalysis) -> Iterator[Diagnostic]:
                 1,
                 [(updater.site, "the optimizer is built here")],
                 stuck,
-                detail=f"there was a gradient in {words.count(run.tally[stuck[0]].nonzero, 'step')}, at a rate of up to "
+                detail=f"{words.count(run.tally[stuck[0]].nonzero, 'step')} had a gradient, at a rate of up to "
                 f"{rate:.3g}; {dtype} loses a change below about {_HALVES[dtype]:.2%} of a weight",
-                help=f"Keep the weights in float32, and run the forward pass under torch.autocast(dtype=torch.{dtype}).",
+                help=f"Keep the weights in float32, and compute under torch.autocast(dtype=torch.{dtype}).",
             )
 
 
@@ -202,6 +202,6 @@ def _overwritten(run: RunAnalysis) -> Iterator[Diagnostic]:
         1,
         [(step, "the step")],
         weights,
-        detail=f"after {words.count(run.tally[min(weights)].undone, 'step')}, less than 5% of the update was left at the next",
+        detail=f"of {words.count(run.tally[min(weights)].undone, 'update')}, less than 5% was left at the next step",
         help="Write into a copy of the model, or restore the trained weights afterwards.",
     )

@@ -63,7 +63,8 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             step,
             [(run.header.backward_site, "the backward call")],
             weights,
-            detail=f"ranks {run.header.rank} and {other.header.rank} hold other weights from step {step} on: their gradients are not all-reduced",
+            detail=f"ranks {run.header.rank} and {other.header.rank} hold other weights from step {step} on: "
+            "their gradients are not all-reduced",
             help="Call the DistributedDataParallel wrapper here, and not the module inside it."
             if bypass is not None
             else "Run each step's last forward and backward pass through the wrapper, and outside no_sync()."

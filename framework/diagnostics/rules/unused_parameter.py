@@ -76,10 +76,10 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         found = run.finding(
             RULE,
             run.subject(weights, "never gets", "never get") + " a gradient",
-            holder and holder.site,
+            holder.site if holder else None,
             1,
             weights=weights,
-            detail="no traced step shows a cut: no op read them, or a compiled region or a custom Function gave them none",
+            detail="no traced op read them, or a compiled region or a custom Function gave them none",
             help="Use the layer in the forward pass, or remove or freeze it.",
         )
         yield replace(found, severity="note") if run.had_gradient else found

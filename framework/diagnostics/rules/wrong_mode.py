@@ -38,7 +38,8 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             "Training goes on in eval mode" + " after an evaluation" * spell.evaluated,
             spell.site,
             spell.step,
-            detail=f"{words.count(spell.steps, 'step')} of {run.header.steps:,} trained with {' and '.join(spell.layers[:3])} in eval mode",
+            detail=f"{words.count(spell.steps, 'step')} of {run.header.steps:,} trained "
+            f"with {' and '.join(spell.layers[:3])} in eval mode",
             help="Call model.train() after the evaluation."
             if spell.evaluated
             else "Unless that is meant, call model.train().",

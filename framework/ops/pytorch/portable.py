@@ -18,7 +18,7 @@ def _attention(given: Arguments) -> list[Tensor]:
     if given.get("dropout_p"):
         raise UnimplementedError("A fused attention kernel's dropout cannot be replayed: its mask was never stored.")
     query, key, value = (given[name] for name in ("query", "key", "value"))
-    options = {"is_causal": bool(given.get("is_causal")), "scale": given.get("scale")}
+    options: Arguments = {"is_causal": bool(given.get("is_causal")), "scale": given.get("scale")}
     mask, is_grouped = given.get("attn_bias", given.get("attn_mask")), query.shape[1] != key.shape[1]
     return [F.scaled_dot_product_attention(query, key, value, mask, enable_gqa=is_grouped, **options)]
 

@@ -190,7 +190,8 @@ class Census:
         children = {id(child) for module in modules for child in module.children()}
         sizes = {id(each): len([*each.parameters()]) for each in modules if id(each) not in children}
         # A slice of a model holds the same layers again, and comes after it.
-        roots, claimed = [], set()
+        roots = []
+        claimed: set[int] = set()
         for root in sorted((each for each in modules if sizes.get(id(each))), key=lambda each: -sizes[id(each)]):
             if not claimed.issuperset(map(id, root.parameters())):
                 claimed.update(map(id, root.parameters()))

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from ..records import SeenValue
-from ..sites import Sites
+from ..sites import Sites, locals_of
 from ..tape import Observed, Operation, Storage
 
 MakeOp = Callable[[str, list[Observed], "int | None"], Operation]
@@ -99,8 +99,9 @@ class Exits:
         frame = self._sites.caller()
         if frame is None:
             return set()
-        scope = {**frame.f_globals, **frame.f_locals}
-        named = [scope[name] for name in (*frame.f_code.co_names, *frame.f_locals) if name in scope]
+        own = locals_of(frame)
+        scope = frame.f_globals | own
+        named = [scope[name] for name in (*frame.f_code.co_names, *own) if name in scope]
         held = [
             each for owner in named if type(owner).__dictoffset__ for each in getattr(owner, "__dict__", {}).values()
         ]

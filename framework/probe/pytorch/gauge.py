@@ -37,7 +37,7 @@ class Reading:
     losses: list[Tensor | float] = field(default_factory=list)
     rate: Any = None
     skipped: Tensor | None = None  # a fused optimizer is told by the scaler to do nothing
-    watched: Any = None  # what `nans` hooked in its backward calls
+    clues: Any = None  # to where a NaN in its gradients began
 
 
 class Panel:

@@ -42,10 +42,15 @@ class Habits:
     def loaded(self, root: nn.Module) -> None:
         for module in root.modules():
             self._fresh.pop(module)
+            if not self._watcher.header.backward_calls:
+                self._watcher.census.loaded[module] = True
 
-    def called(self, root: nn.Module) -> None:
-        """An outermost module."""
-        if not self._calls_left:
+    def called(self, root: nn.Module, has_grad: bool, is_outermost: bool) -> None:
+        if not root.training and not has_grad:
+            for site in self._awaited:
+                self._spells[site].evaluated = True
+            self._awaited.clear()
+        if not (self._calls_left and is_outermost):
             return
         self._calls_left -= 1
         layers = ((path, module) for path, module in root.named_modules() if self._fresh.get(module) is not None)
@@ -71,11 +76,6 @@ class Habits:
         self._tries[site] = self._tries.get(site, 0) + 1
         if not spell.evaluated and self._tries[site] <= _TRIES:
             self._awaited.append(site)
-
-    def evaluated(self) -> None:
-        for site in self._awaited:
-            self._spells[site].evaluated = True
-        self._awaited.clear()
 
     def backward(self) -> None:
         self._awaited.clear()

@@ -19,8 +19,10 @@ from .recorder import TAG
 from .tensors import Unseen, node_name, nodes_behind, read, summary
 
 _MOST_HOOKS, _LONGEST_WALK = 32, 300
-_SINGULAR = ("Sqrt", "Rsqrt", "Log", "Div", "Pow", "Acos", "Asin", "Atan", "LinalgVectorNorm", "Norm", "Std", "Recip")
-_SINGULAR += ("Exp", "Cdist", "Xlogy", "LinalgSvd", "LinalgEigh", "Angle")
+_SINGULAR = (
+    "Sqrt", "Rsqrt", "Log", "Div", "Pow", "Acos", "Asin", "Atan", "LinalgVectorNorm", "Norm", "Std", "Recip", "Exp",
+    "Cdist", "Xlogy", "LinalgSvd", "LinalgEigh", "Angle",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Pattern:
     def __init__(self, nodes: list[Any]) -> None:
         self._types = [*map(type, nodes)]
         ops: list[Operation | None] = [node.metadata.get(TAG) for node in nodes]
-        self._places = [op and _place(op) for op in ops]
+        self._places = [_place(op) if op else None for op in ops]
         # The way to each node from the root, as the node before it and the edge from there.
         position = {node: number for number, node in enumerate(nodes)}
         ways: dict[int, tuple[int, int]] = {}
@@ -91,7 +93,9 @@ def in_loss(loss: Tensor, pattern: Pattern | None) -> Suspect:
         if found := _examine(node, place):
             if found[0] == "unknown" and "NaN" in found[1] and (entry := _data_entry(node, dict(inner))):
                 return Suspect("data", entry.name, entry.site, f"NaN is first seen just after {entry.name} reads it")
-            return Suspect(found[0], place.name if place else node_name(node).lower(), place and place.site, found[1])
+            return Suspect(
+                found[0], place.name if place else node_name(node).lower(), place.site if place else None, found[1]
+            )
     return Suspect("unknown")
 
 
@@ -128,7 +132,7 @@ def _noting(place: Place, hooked: Hooked) -> Any:
 
 def _place(op: Operation) -> Place:
     data = next((value for value in op.reads if not value.tracked and "float" in value.seen.dtype), None)
-    return Place(op.name, op.site, data and data.seen.name)
+    return Place(op.name, op.site, data.seen.name if data else None)
 
 
 def _examine(node: Any, place: Place | None) -> tuple[str, str] | None:

@@ -6,8 +6,8 @@ import functools
 import os
 import sys
 import threading
-import traceback
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from types import FrameType
 from typing import Any
@@ -20,36 +20,33 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .. import private
-from ..records import Failure
+from .endings import note_ending
 from .gauge import Reading
 from .habits import Habits
-from .tensors import Unseen, tensors_in
-from .watcher import BackwardRun, Enough, Watcher
+from .switch import Switch
+from .tensors import tensors_in
+from .watcher import BackwardRun, Watcher
 
 _ABSENT = object()
-# Under a mode these leave their fast path in eval mode, and its results differ in the last bits.
-_FAST_IN_EVAL = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+_attached: weakref.WeakSet[Attachment] = weakref.WeakSet()
 
 
 class Attachment:
     def __init__(self, watcher: Watcher) -> None:
-        self.watcher, self.tracer, self.habits = watcher, watcher.tracer, Habits(watcher)
+        self.watcher, self.habits = watcher, Habits(watcher)
+        self.switch, self._safely = Switch(watcher, self.habits), watcher.safely
         watcher.listen = self.habits.heard
-        self.on_backward: Callable[[list[Tensor] | None], None] | None = (
-            None  # told of the first call, or that none came
-        )
+        # Told of the first backward call's losses, or that none came.
+        self.on_backward: Callable[[list[Tensor] | None], None] | None = None
         self._undo = ExitStack()
-        self._is_on = self._in_backward = self._in_train = self._sees_calls = self._is_shielded = False
-        self._aside = 0  # calls that are not traced, and are running now
-        self._thread = threading.get_ident()
-        self._step: tuple[FrameType, Reading | None] | None = None  # torch's own frame around a running step
-        self._in_closure = False
-        self._module_call = vars(nn.Module)["__call__"]
-        self._entries: list[tuple[Any, str]] = []
+        self._in_train = False
+        self._step: FrameType | None = None  # torch's own frame around a running step
+        self._reading: Reading | None = None
+        self._hooks: tuple[Any, ...] = self._before_step, self._after_step
+        self._unshielded: list[tuple[Any, str]] = []
 
     def start(self) -> None:
-        for check, reason in private.self_check():
-            self.watcher.header.unchecked[check] = reason
+        self.watcher.header.unchecked.update(private.self_check())
         for owner, name, around in (
             (Tensor, "backward", self._backward),
             (torch.autograd, "backward", self._backward),
@@ -71,245 +68,113 @@ class Attachment:
             (torch, "compile", self._compile),
         ):
             self._wrap(owner, name, around)
-        self._is_on = True
-        self._hooks = self._before_step, self._after_step
         self._undo.enter_context(register_optimizer_step_pre_hook(lambda *args: self._hooks[0](*args)))
         self._undo.enter_context(register_optimizer_step_post_hook(lambda *args: self._hooks[1](*args)))
-        os.register_at_fork(after_in_child=self._leave_child) if hasattr(os, "register_at_fork") else None
-        self._settle()
+        _attached.add(self)
+        self.switch.is_on = True
+        self.switch.settle()
 
     def stop(self, error: BaseException | None) -> None:
         """`error` is what ended the run, if anything did."""
         if self.on_backward:
             self.on_backward(None)
-        self._detach()
-        watcher, header = self.watcher, self.watcher.header
-        if isinstance(error, Enough):
-            header.ending = "stopped"
-        elif isinstance(error, KeyboardInterrupt):
-            header.ending, header.exit = "interrupted", "it was interrupted"
-        elif error is None or (isinstance(error, SystemExit) and not error.code):
-            header.ending = "finished"
-        else:
-            header.ending, header.exit = "failed", f"it raised {type(error).__name__}"
-            if isinstance(error, SystemExit):
-                header.exit = f"it exited with {error.code!r}"[:200]
-            else:
-                watcher.send("failures", None, self._failure(error))
-        if watcher.failure and not any(each is watcher.failure[0] for each in _causes(error)):
-            if "out of memory" not in watcher.failure[1].message:  # the script caught it, and may have gone on unaware
-                watcher.send("failures", None, watcher.failure[1])
-        if self.habits.untrained and header.ending == "finished":
-            watcher.send("untrained", None, self.habits.untrained)
-        watcher.failure = None
-        self._safely(watcher.close)
+        self.detach()
+        self._safely(self.watcher.close)
+        note_ending(self.watcher, error, self._step if self.switch.in_update else None)
+        if self.habits.untrained and self.watcher.header.ending == "finished":
+            self.watcher.send("untrained", None, self.habits.untrained)
+        self.watcher.send("header", None, self.watcher.header)
 
-    def _failure(self, error: BaseException) -> Failure:
-        watcher = self.watcher
-        if watcher.failure and any(each is watcher.failure[0] for each in _causes(error)):
-            return watcher.failure[1]
-        frames = [*traceback.walk_tb(error.__traceback__)][::-1]
-        inner = [frame for frame, _ in frames]
-        phase = "script"
-        if "parallel" in inner[0].f_code.co_filename and "distributed" in inner[0].f_code.co_filename:
-            phase = "replicas"
-        elif (
-            self._step
-            and self._step[0] in inner
-            and not self._in_closure
-            or "grad_scaler" in inner[0].f_code.co_filename
-        ):
-            phase = "step"
-        failure = Failure(watcher.step, phase, type(error).__name__, str(error)[:2000], watcher.sites.of(frames))
-        failure.previous = watcher.header.backward_site
-        return failure
-
-    def _detach(self) -> None:
-        self._is_on = False
-        self._settle()
+    def detach(self) -> None:
+        _attached.discard(self)
+        self.switch.is_on = False
+        self.switch.settle()
         self._undo.close()
-
-    def _leave_child(self) -> None:
-        """A forked process, such as a data loader's worker, is not watched."""
-        if self._is_on:
-            self.tracer.recording = False
-            self.watcher.send = lambda *message: None
-            self._detach()
-
-    def _safely(self, work: Callable[..., Any], *args: Any) -> Any:
-        try:
-            with Unseen():
-                return work(*args)
-        except Exception as error:
-            self.watcher.fault(error)
-            return None
-
-    def _settle(self) -> None:
-        """Put the tracer on torch's stack of modes, or take it off, as the moment needs."""
-        if self.tracer.busy and self._is_on:
-            return
-        is_free = self._is_on and not (self._aside or self._in_backward or (self._step and not self._in_closure))
-        wants_mode = is_free and self.watcher.attention.auditing
-        wants_calls = wants_mode or (is_free and self.habits.is_listening)
-        if wants_calls != self._sees_calls:
-            self._sees_calls = wants_calls
-            nn.Module.__call__ = self._calling() if wants_calls else self._module_call  # type: ignore[method-assign]
-        modes = private.modes()
-        if wants_mode != any(each is self.tracer for each in modes):
-            for _ in modes:
-                private.pop_mode()
-            others = [each for each in modes if each is not self.tracer]
-            # Below the user's modes, which pop the top one when they end, but above the default device's.
-            below = sum(type(each).__name__ == "DeviceContext" for each in others[:1])
-            for each in (*others[:below], *[self.tracer] * wants_mode, *others[below:]):
-                private.push_mode(each)
 
     def _wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
         original, own = getattr(owner, name), vars(owner).get(name, _ABSENT)
 
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not self._is_on:
+            if torch.compiler.is_compiling() or not self.switch.is_on:
                 return original(*args, **kwargs)
             return around(original, *args, **kwargs)
 
         setattr(owner, name, wrapped)
         self._undo.callback(lambda: delattr(owner, name) if own is _ABSENT else setattr(owner, name, own))
         if name in ("backward", "grad", "zero_grad"):
-            self._entries.append((owner, name))
+            self._unshielded.append((owner, name))
 
-    def _aside_from_tape(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if not (self.watcher.attention.auditing or self._sees_calls):
-            return function(*args, **kwargs)
-        self._aside += 1
-        self._settle()
-        try:
-            return function(*args, **kwargs)
-        finally:
-            self._aside -= 1
-            self._settle()
-
-    def _as_one_op(self, name: str, function: Callable[..., Any], weights: list[Tensor], args: Any, kwargs: Any) -> Any:
-        if not self.watcher.attention.tracing or self._aside or self.tracer.busy or self._in_backward:
-            return self._aside_from_tape(function, *args, **kwargs)
-        return self._aside_from_tape(self.tracer.call, name, self._unhindered(function), args, kwargs, weights)
-
-    def _unhindered(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def run(*args: Any, **kwargs: Any) -> Any:
-            self.tracer.busy = False
-            return function(*args, **kwargs)
-
-        return run
-
-    def _calling(self) -> Callable[..., Any]:
-        original = self._module_call
-
-        def call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or threading.get_ident() != self._thread or self.tracer.busy:
-                return original(module, *args, **kwargs)
-            stack = self.tracer.modules
-            if self.habits.is_listening and not stack:
-                self._safely(self.habits.called, module)
-            if self.habits.is_listening and not module.training and not torch.is_grad_enabled():
-                self.habits.evaluated()
-                self._settle()
-            is_tracing, has_grad = self.watcher.attention.tracing, torch.is_grad_enabled()
-            stack.append((module, (self._safely(self._enter, module, has_grad) or "") if is_tracing else ""))
-            try:
-                if isinstance(module, _FAST_IN_EVAL) and not module.training:
-                    name = type(module).__name__
-                elif private.is_compiled(module) or isinstance(module, torch.jit.ScriptModule):
-                    name = self._note_compiled()
-                else:
-                    return original(module, *args, **kwargs)
-                return self._as_one_op(name, functools.partial(original, module), [*module.parameters()], args, kwargs)
-            finally:
-                stack.pop()
-
-        return call
-
-    def _enter(self, module: nn.Module, has_grad: bool) -> str:
-        stack, watcher = self.tracer.modules, self.watcher
-        model, path = watcher.census.meet(module, stack[-1][1] if stack else None)
-        if model and model.replicated and has_grad and not isinstance(module, DistributedDataParallel):
-            if not stack and (site := watcher.sites.here()) is not None:
-                watcher.bypasses.append(site)
-        return path
+    # Backward calls
 
     def _backward(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._in_backward or self.tracer.busy:
+        if self.switch.in_backward or self.watcher.tracer.busy:
             return original(*args, **kwargs)
         given = dict(zip(("tensors", "gradient", "retain_graph", "create_graph"), args, strict=False)) | kwargs
-        losses = [*tensors_in([given.get("tensors", given.get("self"))])]
+        losses = [*tensors_in([given.get("tensors")])]
         if self.on_backward:
-            self._aside_from_tape(self.on_backward, losses)
-        return self._differentiate(original, args, kwargs, losses, None, _retains(given))
+            self.switch.aside(self.on_backward, losses)
+        return self._differentiate(lambda: original(*args, **kwargs), losses, None, given)
 
-    def _grad(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._in_backward or self.tracer.busy or private.in_transform():
-            return original(*args, **kwargs)
-        given = dict(zip(("outputs", "inputs", "_", "retain_graph", "create_graph"), args, strict=False)) | kwargs
-        inputs = given.get("inputs")
-        if not isinstance(inputs, Tensor | list | tuple | dict) and hasattr(
-            inputs, "__iter__"
-        ):  # a generator is read once
-            inputs = tuple(inputs)  # type: ignore[arg-type]
-            args, kwargs = ((args[0], inputs, *args[2:]), kwargs) if args[1:] else (args, kwargs | {"inputs": inputs})
+    def _grad(self, original: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(inputs, Tensor | list | tuple | dict) and hasattr(inputs, "__iter__"):
+            inputs = tuple(inputs)  # a generator can be read only once
+        run = functools.partial(original, outputs, inputs, *args, **kwargs)
+        given = dict(zip(("_", "retain_graph", "create_graph"), args, strict=False)) | kwargs
+        if self.switch.in_backward or self.watcher.tracer.busy or private.in_transform() or given.get("create_graph"):
+            return run()
         wanted, numbers = [*tensors_in([inputs])], self.watcher.census.numbers
-        if given.get("create_graph") or not any(
-            isinstance(t, nn.Parameter) or numbers.get(t) is not None for t in wanted
-        ):
-            return original(*args, **kwargs)  # a part of the forward pass, as in a gradient penalty
-        return self._differentiate(
-            original, args, kwargs, [*tensors_in([given.get("outputs")])], wanted, _retains(given)
-        )
+        if not any(isinstance(each, nn.Parameter) or numbers.get(each) is not None for each in wanted):
+            return run()  # a part of the forward pass, or an attack on the input
+        return self._differentiate(run, [*tensors_in([outputs])], wanted, given)
 
     def _differentiate(
-        self, original: Any, args: Any, kwargs: Any, losses: list[Tensor], inputs: list[Tensor] | None, retains: bool
+        self, run: Callable[[], Any], losses: list[Tensor], inputs: list[Tensor] | None, given: dict[str, Any]
     ) -> Any:
-        if not losses or any(each.is_meta for each in losses):
-            return original(*args, **kwargs)
-        watcher = self.watcher
+        if not losses or losses[0].is_meta or self._is_recording_cuda_graph():
+            return run()
+        watcher, switch = self.watcher, self.switch
+        retains = given.get("create_graph") if given.get("retain_graph") is None else given["retain_graph"]
         self._forget_lost_step()
-        self._in_backward, self._thread = True, threading.get_ident()
+        switch.in_backward, switch.thread = True, threading.get_ident()
         try:
-            self._settle()
-            call = BackwardRun(losses, watcher.sites.here(), inputs, retains)
+            switch.settle()
+            call = BackwardRun(losses, watcher.sites.here(), inputs, bool(retains))
             self._safely(watcher.before_backward, call)
             self._safely(self.habits.backward)
             try:
-                returned = original(*args, **kwargs)
+                returned = run()
             except Exception as error:
                 self._safely(watcher.backward_raised, call, error)
                 raise
-            found = [*returned.values()] if isinstance(returned, dict) else returned
-            self._safely(watcher.after_backward, call, found)
+            self._safely(watcher.after_backward, call, [*returned.values()] if isinstance(returned, dict) else returned)
             return returned
         finally:
-            self._in_backward = False
-            self._settle()
+            switch.in_backward = False
+            switch.settle()
+
+    def _is_recording_cuda_graph(self) -> bool:
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            self.watcher.header.unchecked["the steps in a CUDA graph"] = "its replays run no Python"
+            return True
+        return False
+
+    # Steps
 
     def _forget_lost_step(self) -> None:
         """A step that raised never reached our second hook."""
-        frame: FrameType | None = sys._getframe()
-        while self._step and frame is not None and frame is not self._step[0]:
-            frame = frame.f_back
-        if frame is None:
-            self._step, self._in_closure = None, False
+        if self._step and self._step not in _stack():
+            self._step, self.switch.in_update = None, False
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or self._is_recording_cuda_graph():
             return None
         self._forget_lost_step()
         if self._step:  # one optimizer that drives another
             return None
-        frame = sys._getframe(2)
-        while frame.f_back is not None and frame.f_code.co_name != "wrapper":
-            frame = frame.f_back
-        self._step = frame, None
-        self._settle()
-        reading = self._safely(self.watcher.before_step, optimizer)
-        self._step = frame, reading
+        self._step, self.switch.in_update = _step_frame(), True
+        self.switch.settle()
+        reading = self._reading = self._safely(self.watcher.before_step, optimizer)
         if reading is None:
             return None
         if callable(kwargs.get("closure")):
@@ -321,11 +186,11 @@ class Attachment:
 
     def _closure(self, closure: Callable[..., Any], reading: Reading) -> Callable[..., Any]:
         def run(*args: Any, **kwargs: Any) -> Any:
-            self._in_closure = True
-            self._settle()
+            self.switch.in_update = False
+            self.switch.settle()
             result = closure(*args, **kwargs)
-            self._in_closure = False
-            self._settle()
+            self.switch.in_update = True
+            self.switch.settle()
             self._safely(self.watcher.gradients_ready, reading)
             self._safely(self.watcher.note_call, "read")  # LBFGS calls it again and again in one step
             return result
@@ -333,27 +198,39 @@ class Attachment:
         return run
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        if torch.compiler.is_compiling() or self._step is None:
+        if torch.compiler.is_compiling() or self._step is None or _step_frame() is not self._step:
             return
-        frame: FrameType | None = sys._getframe(2)
-        while frame is not None and frame.f_code.co_name != "wrapper":
-            frame = frame.f_back
-        if frame is not self._step[0]:
-            return
-        reading = self._step[1]
+        reading, self._reading = self._reading, None
         try:
             if reading is not None:
                 if not reading.marks:  # it never called its closure
                     self._safely(self.watcher.gradients_ready, reading)
-                self._safely(self.watcher.after_step, reading, self._in_backward)
+                self._safely(self.watcher.after_step, reading, self.switch.in_backward)
                 self.habits.stepped(reading.panel.numbers)
         finally:
-            self._step = None
-            self._settle()
+            self._step, self.switch.in_update = None, False
+            self.switch.settle()
 
     def _zero_grad(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         self._safely(self.watcher.note_call, "clear")
-        return self._aside_from_tape(original, *args, **kwargs)
+        return self.switch.aside(original, *args, **kwargs)
+
+    def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
+        scaled = self.switch.aside(original, scaler, outputs)
+        if isinstance(scaled, Tensor) and scaled is not outputs:
+            self.watcher.scaled = id(scaled), outputs, scaler
+            if self.watcher.attention.tracing:
+                self._safely(self.watcher.tracer.alias, scaled, outputs)
+        return scaled
+
+    def _scaler_step(self, original: Any, scaler: Any, *args: Any, **kwargs: Any) -> Any:
+        made = self.watcher.updates_made
+        result = self.switch.aside(original, scaler, *args, **kwargs)
+        if self.watcher.updates_made == made and scaler.is_enabled():
+            self._safely(self.watcher.step_skipped)
+        return result
+
+    # Setting up
 
     def _train(self, original: Any, module: nn.Module, mode: bool = True) -> Any:
         if self._in_train:
@@ -364,111 +241,79 @@ class Attachment:
         finally:
             self._in_train = False
         self._safely(self.habits.mode_set, module, mode)
-        self._settle()
+        self.switch.settle()
         return result
 
     def _load(self, original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        self.habits.loaded(module)
-        if not self.watcher.header.backward_calls:
-            for each in module.modules():
-                self.watcher.census.loaded[each] = True
+        self._safely(self.habits.loaded, module)
         return original(module, *args, **kwargs)
 
     def _register(self, original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        self.habits.weight_made(module)
-        self._settle()
+        self._safely(self.habits.weight_made, module)
+        self.switch.settle()
         return original(module, *args, **kwargs)
 
-    def _built(self, original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        result = original(optimizer, *args, **kwargs)
+    def _built(self, original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        original(optimizer, *args, **kwargs)
         if self.watcher.census.built.get(optimizer) is None:  # load_state_dict comes here too
             self.watcher.census.built[optimizer] = self.watcher.sites.here()
-        return result
 
-    def _scheduled(self, original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(scheduler, *args, **kwargs)
+    def _scheduled(self, original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> None:
+        original(scheduler, *args, **kwargs)
         self._safely(self.watcher.census.schedule, scheduler, self.watcher.sites.here())
-        return result
 
     def _scheduler_step(self, original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> Any:
         self._safely(self.watcher.census.advance, scheduler)
         return original(scheduler, *args, **kwargs)
 
-    def _replicated(self, original: Any, wrapper: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        result = self._aside_from_tape(original, wrapper, *args, **kwargs)
+    def _replicated(self, original: Any, wrapper: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+        self.switch.aside(original, wrapper, *args, **kwargs)
         self._safely(self.watcher.census.replicate, wrapper)
-        return result
 
-    def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
-        scaled = self._aside_from_tape(original, scaler, outputs)
-        if isinstance(scaled, Tensor) and scaled is not outputs:
-            self.watcher.scaled = id(scaled), outputs, scaler
-            if self.watcher.attention.tracing:
-                self._safely(self.tracer.alias, scaled, outputs)
-        return scaled
-
-    def _scaler_step(self, original: Any, scaler: Any, *args: Any, **kwargs: Any) -> Any:
-        watcher = self.watcher
-        steps = watcher.updates_made
-        result = self._aside_from_tape(original, scaler, *args, **kwargs)
-        if watcher.updates_made == steps and scaler.is_enabled():
-            self._safely(watcher.step_skipped)
-        return result
-
-    def _swap(self, original: Any, one: Tensor, other: Tensor) -> Any:
+    def _swap(self, original: Any, t1: Tensor, t2: Tensor) -> Any:
         """It refuses a tensor that has a weak reference."""
-        census = self.watcher.census
-        tables = self.tracer.values, census.numbers, census.frozen_at
-        kept = [(table, tensor, table.pop(tensor)) for table in tables for tensor in (one, other)]
-        self.watcher.drop_panels()
+        census, values = self.watcher.census, self.watcher.tracer.values
+        kept = [(table, each, table.pop(each)) for table in (census.numbers, census.frozen_at) for each in (t1, t2)]
+        for value in filter(None, (values.pop(t1), values.pop(t2))):
+            value.tensor = None
+        self.watcher.panels.drop()
         try:
-            return self._aside_from_tape(original, one, other)
+            return self.switch.aside(original, t1, t2)
         finally:
-            for table, tensor, held in kept[2:]:
+            for table, tensor, held in kept:
                 if held is not None:
                     table[tensor] = held
 
     def _compile(self, original: Any, model: Any = None, **options: Any) -> Any:
-        compiled = self._aside_from_tape(original, model, **options)
-        self._shield()
+        compiled = self.switch.aside(original, model, **options)
+        # A compiled function may hold the whole step, and the compiler must not look into our part of it.
+        if self._unshielded:
+            self._hooks = tuple(map(torch.compiler.disable, self._hooks))
+        while self._unshielded:
+            owner, name = self._unshielded.pop()
+            setattr(owner, name, torch.compiler.disable(getattr(owner, name)))
         if model is None or isinstance(compiled, nn.Module | type) or compiled is model:
             return compiled
-        owner = getattr(model, "__self__", None)
-
-        @functools.wraps(compiled)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not self._is_on:
-                return compiled(*args, **kwargs)
-            self._note_compiled()
-            holders = [each for each in (owner, *args) if isinstance(each, nn.Module)] if self._sees_calls else []
-            return self._as_one_op(
-                "compiled", compiled, [p for each in holders for p in each.parameters()], args, kwargs
-            )
-
-        return call
-
-    def _shield(self) -> None:
-        """A compiled function may hold the whole step, and the compiler must not look into our part of it."""
-        if not self._is_shielded:
-            self._is_shielded = True
-            for owner, name in self._entries:
-                setattr(owner, name, torch.compiler.disable(getattr(owner, name)))
-            self._hooks = tuple(map(torch.compiler.disable, self._hooks))  # type: ignore[assignment]
-
-    def _note_compiled(self) -> str:
-        self.watcher.header.unchecked.setdefault(
-            "the inside of compiled code", "it is shown as one op; to look inside, run with TORCH_COMPILE_DISABLE=1"
-        )
-        return "compiled"
+        return self.switch.as_one_op(compiled, getattr(model, "__self__", None))
 
 
-def _retains(given: dict[str, Any]) -> bool:
-    return bool(given.get("create_graph") if given.get("retain_graph") is None else given["retain_graph"])
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
-def _causes(error: BaseException | None) -> list[BaseException]:
-    found: list[BaseException] = []
-    while error is not None and not any(error is each for each in found):
-        found.append(error)
-        error = error.__cause__ or error.__context__
-    return found
+def _step_frame() -> FrameType | None:
+    """That of the function in torch which calls the hooks."""
+    return next((frame for frame in _stack() if frame.f_code.co_name == "wrapper"), None)
+
+
+def _leave_child() -> None:
+    """A forked process, such as a data loader's worker, is not watched."""
+    for attachment in [*_attached]:
+        attachment.detach()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_child)

@@ -22,7 +22,7 @@ from ..sites import Sites, as_caller
 from ..tape import Observed, Operation, Storage
 from .census import ByIdentity, Census
 from .exits import Exits
-from .tensors import Unseen, dtype_name, node_name, node_of, plain, summary, tensors_in
+from .tensors import dtype_name, node_name, node_of, plain, summary, tensors_in
 
 TAG = "stopgrad"  # the key of a node's op in its metadata
 
@@ -46,11 +46,9 @@ _FEWEST_ROWS = 16
 class Tracer(TorchFunctionMode):
     """`listen` is told of calls that belong to the loop: a gradient read or cleared, a weight written."""
 
-    def __init__(
-        self, sites: Sites, census: Census, listen: Callable[..., None], fault: Callable[[Exception], None]
-    ) -> None:
+    def __init__(self, sites: Sites, census: Census, listen: Callable[..., None], safely: Callable[..., Any]) -> None:
         super().__init__()
-        self.sites, self.census, self._listen, self._fault = sites, census, listen, fault
+        self.sites, self.census, self._listen, self._safely = sites, census, listen, safely
         self.recording = True
         self.busy = False  # a call is being handled, so the mode is off torch's stack
         self.values = ByIdentity()
@@ -114,7 +112,7 @@ class Tracer(TorchFunctionMode):
             value = self._follow(tensor, "checkpoint" if value.checkpointed else "function", [value], value.seen.site)
             value.seen.stop = how
         elif value.version != _version(tensor) and value.storage.last not in (None, value):
-            value = self._follow(tensor, "write", [value, value.storage.last], None)  # type: ignore[list-item]
+            value = self._follow(tensor, "write", [value, value.storage.last], None)
         return value
 
     def name_weights(self, ops: list[Operation]) -> None:
@@ -132,14 +130,6 @@ class Tracer(TorchFunctionMode):
             self.values[result] = self.read(tensor)
         else:
             node_of(result).metadata[TAG, 0] = self.read(tensor)
-
-    def _safely(self, work: Any, *args: Any) -> Any:
-        try:
-            with Unseen():
-                return work(*args)
-        except Exception as error:  # whatever is wrong here, the user's call must not suffer
-            self._fault(error)
-            return None
 
     def _read_all(self, name: str, args: Any, kwargs: Any, region: list[Tensor] | None, grad: bool) -> list[Observed]:
         measures = self.count < _MOST_MEASURED and (
@@ -306,10 +296,10 @@ class Tracer(TorchFunctionMode):
         pending = [node_of(each) for each in results]
         while pending:
             node = pending.pop()
-            if node is not None and TAG not in node.metadata and not hasattr(node, "variable"):
-                if private.sequence_nr(node) >= first:
-                    node.metadata[TAG] = op
-                    pending += (following for following, _ in node.next_functions)
+            is_inner = node is not None and not hasattr(node, "variable")
+            if is_inner and TAG not in node.metadata and private.sequence_nr(node) >= first:
+                node.metadata[TAG] = op
+                pending += (following for following, _ in node.next_functions)
 
     def _inputs_behind(self, nodes: list[Any], op: Operation) -> list[Observed]:
         """The known values and the leaves that autograd connects these nodes to. Those between are `op`'s."""

@@ -13,14 +13,15 @@ from torch.optim import Optimizer
 
 from .. import origins, private
 from ..attention import Attention
-from ..origins import Suspect
-from ..records import BY_HAND, Event, Failure, FirstNan, Header, Snapshot, Update
+from ..records import BY_HAND, Event, Failure, Header, Snapshot, Update
 from ..sites import Send, Sites
 from . import gauge, graphs, nans
-from .census import ByIdentity, Census
+from .census import Census
 from .gauge import Panel, Reading
+from .nan_log import Clues, NanLog
+from .panels import Panels
 from .recorder import Tracer
-from .tensors import digest, joined, nodes_behind, plain
+from .tensors import Unseen, digest, joined, nodes_behind, plain
 
 _BATCH, _PATIENCE = 16, 0.1  # the steps, and the seconds, for which numbers may wait on the device
 _WITHOUT_STEP = 256  # after so many backward calls with no optimizer's step, each counts as one
@@ -55,20 +56,15 @@ class Watcher:
         self.sites = Sites(send, own)
         self.census = Census(send, self.sites)
         self.attention = Attention(trace_step)
-        self.tracer = Tracer(self.sites, self.census, lambda *what: self.listen(*what), self.fault)
+        self.tracer = Tracer(self.sites, self.census, lambda *what: self.listen(*what), self.safely)
         self.listen: Callable[..., None] = lambda *what: None
         self.bypasses: list[int] = []
         self.scaled: tuple[int, Tensor, Any] | None = None  # the id of a scaled loss, the loss, and its scaler
-        self.failure: tuple[BaseException, Failure] | None = None
-        self._everyone: Panel | None = None
-        self._by_hand: Panel | None = None
-        self._panels = ByIdentity()
-        self._layouts: dict[tuple[int, ...], int] = {}
-        self._stepped: set[int] = set()  # the weights of the optimizers that have stepped
-        self._open: Reading | None = None  # of the weights that no optimizer moves
+        self.failure: Failure | None = None  # of the last backward call that raised
+        self.panels, self._nans = Panels(send, self.census), NanLog(send)
         self._pending: list[Reading] = []
         self._losses: list[Tensor | float] = []
-        self._hooked: list[nans.Hooked | Suspect] = []
+        self._clues: Clues = []
         self._patterns: dict[int | None, nans.Pattern] = {}
         self._shapes: set[tuple[int, int]] = set()
         self._last_order: dict[int | None, int] = {}
@@ -78,8 +74,7 @@ class Watcher:
         self._events = self._graphs = self._nodes_made = self._unstepped = 0
         self._last_event: Event | None = None
         self._last_flush, self._next_snapshot = 0.0, 1
-        self._nans: set[str] = set()
-        self._has_news = False
+        self._asked = 0  # how many graphs and NaNs had been sent when `should_stop` was last asked
         self.updates_made = 0
 
     @property
@@ -87,7 +82,15 @@ class Watcher:
         """The number of the step that is being prepared."""
         return self.header.steps + 1
 
-    def fault(self, error: Exception) -> None:
+    def safely(self, work: Callable[..., Any], *args: Any) -> Any:
+        try:
+            with Unseen():
+                return work(*args)
+        except Exception as error:  # whatever is wrong here, the user's call must not suffer
+            self._fault(error)
+            return None
+
+    def _fault(self, error: Exception) -> None:
         reason = f"stopgrad itself failed at step {self.step} ({type(error).__name__}: {str(error)[:200]})"
         self.header.unchecked.setdefault("part of the run", reason)
 
@@ -105,8 +108,8 @@ class Watcher:
         if attention.tracing:
             call.traced = graphs.TracedCall(self.tracer, call.losses, call.nodes, self._last_order.get(call.site, 0))
         elif (pattern := self._patterns.get(call.site)) and call.losses[0].grad_fn is not None:
-            self._hooked.append(pattern.hook(call.losses[0].grad_fn))
-        weights = self._weights()
+            self._clues.append(pattern.hook(call.losses[0].grad_fn))
+        weights = self.panels.weights()
         if attention.auditing and weights:
             call.before = gauge.gradients(weights)
         made, self._nodes_made = private.next_sequence_nr() - self._nodes_made, private.next_sequence_nr()
@@ -121,10 +124,10 @@ class Watcher:
         def measure(weights: list[Tensor]) -> tuple[Tensor | None, list[float]]:
             return gauge.gradients(weights, None if returned is None else [given.get(id(each)) for each in weights])
 
-        if self._open is not None and (weights := self._open.panel.weights):
-            self._open.norms, self._open.marks = measure(weights)
+        if self.panels.open is not None and (weights := self.panels.open.panel.weights):
+            self.panels.open.norms, self.panels.open.marks = measure(weights)
         if attention.auditing:
-            before, after = self._by_weight(call.before), self._by_weight(measure(self._weights()))
+            before, after = self._by_weight(call.before), self._by_weight(measure(self.panels.weights()))
             leaves = (node.variable for node in call.nodes if hasattr(node, "variable"))
             others = any(
                 not isinstance(each, torch.nn.Parameter) and self.census.numbers.get(each) is None for each in leaves
@@ -150,25 +153,18 @@ class Watcher:
         self._maybe_stop()
 
     def backward_raised(self, call: BackwardRun, error: Exception) -> None:
-        failure = Failure(self.step, "backward", type(error).__name__, str(error)[:2000], call.site)
+        failure = Failure(self.step, "backward", type(error).__name__, Failure.message_of(error), call.site)
         failure.previous = self.header.backward_site
         nodes = call.nodes or nodes_behind([each.grad_fn for each in call.losses])
         graphs.blame(failure, nodes, self.tracer.entered, self._step_writes)
         if call.traced is not None:
             self.census.refresh()
             failure.graph = self._send_graph(call, call.traced, {})
-        self.failure = error, failure
+        self.failure = failure
 
     def before_step(self, optimizer: Optimizer) -> Reading | None:
         weights = [each for group in optimizer.param_groups for each in group["params"]]
-        known = self._panels.get(optimizer)
-        if known is None or known[1] != [*map(id, weights)]:
-            number = self.census.updater(optimizer)
-            numbers = self.census.updaters[number].weights
-            self._panels[optimizer] = known = number, [*map(id, weights)], self._panel(numbers, weights)
-            self._stepped.update(numbers)
-            self._by_hand = self._open = None
-        number, _, panel = known
+        number, panel = self.panels.of(optimizer, weights)
         if panel is None:
             return None
         if self.header.steps == 0 and self._next_snapshot == 1:
@@ -186,13 +182,12 @@ class Watcher:
     def gradients_ready(self, reading: Reading) -> None:
         """The optimizer is about to use them."""
         reading.norms, reading.marks = gauge.gradients(reading.panel.weights or [])
-        if self._should_stop and reading.norms is not None and not reading.norms.isfinite().all():
-            if reading.skipped is None or not reading.skipped.any():
-                reading.update.step = self.step
-                self._note_bad_gradient(
-                    reading, self._hooked, self._by_weight((reading.norms, reading.marks), reading.panel)
-                )
-                self._maybe_stop()
+        if self._should_stop is None or reading.norms is None or reading.norms.isfinite().all():
+            return
+        if reading.skipped is None or not reading.skipped.any():
+            reading.update.step = self.step
+            self._nans.in_gradient(reading, self._clues, self._by_weight((reading.norms, reading.marks), reading.panel))
+            self._maybe_stop()
 
     def after_step(self, reading: Reading, in_backward: bool) -> None:
         update, header, weights = reading.update, self.header, reading.panel.weights
@@ -207,8 +202,8 @@ class Watcher:
         self._in_step.add(update.optimizer)
         self.updates_made += 1
         update.step, self._unstepped = header.steps, 0
-        reading.losses, reading.watched = self._losses, self._hooked
-        self._losses, self._hooked = [], []
+        reading.losses, reading.clues = self._losses, self._clues
+        self._losses, self._clues = [], []
         self._pending.append(reading)
         self.attention.stepped(update.optimizer)
         if self.attention.auditing:
@@ -222,31 +217,18 @@ class Watcher:
     def step_skipped(self) -> None:
         """By a scaler, because the gradients were not finite."""
         self.header.scaler_skips += 1
-        self._losses, self._hooked = [], []
+        self._losses, self._clues = [], []
         self.note_call("skip")
-
-    def drop_panels(self) -> None:
-        self._everyone = self._by_hand = self._open = None
-        self._panels = ByIdentity()
-        if self._pending:
-            self.flush()
 
     def note_call(self, kind: str, weights: Sequence[int] = ()) -> None:
         """Any other call of the loop."""
-        if not self.attention.auditing:
-            if kind == "clear":
-                self._calls.append(self.sites.here())
-            return
         site, last = self.sites.here(), self._last_event
-        if kind == "clear":
+        if kind == "clear" and len(self._calls) < _MOST_EVENTS:
             self._calls.append(site)
-        if last is None or (last.kind, last.site) != (kind, site) or (kind == "write" and len(last.weights) < 4):
-            if self.header.backward_calls or self.header.steps:
-                self.event(
-                    Event(
-                        kind, self.step, site, weights=[*weights, *(last.weights if last and last.site == site else ())]
-                    )
-                )
+        has_begun = self.header.backward_calls or self.header.steps
+        written = last.weights if last and (last.kind, last.site) == (kind, site) else None
+        if self.attention.auditing and has_begun and (written is None or (weights and len(written) < 4)):
+            self.event(Event(kind, self.step, site, weights=[*weights, *(written or ())]))
 
     def event(self, event: Event) -> None:
         self._events, self._last_event = self._events + 1, event
@@ -257,8 +239,7 @@ class Watcher:
         readings, self._pending, self._last_flush = self._pending, [], time.monotonic()
         measured, number = gauge.flush(readings, also)
         for each in measured:
-            if not math.isfinite(each.gradient.sum(dtype="float64") + each.change.sum(dtype="float64")):
-                self._look_for_nan(each)
+            self._nans.look_at(each)
             arrays = each.gradient, each.change, each.undone
             self.send(
                 "updates", each.readings[0].panel.layout, ([reading.update for reading in each.readings], *arrays)
@@ -291,21 +272,23 @@ class Watcher:
         if len(self._losses) < _WITHOUT_STEP:
             self._losses.append(value)
         call.is_finite = not isinstance(value, float) or math.isfinite(value)
-        if not call.is_finite and call.traced is None and "loss" not in self._nans:
+        if not call.is_finite and call.traced is None and "loss" not in self._nans.kinds:
             self.flush()  # an earlier step may hold the cause
-            self._report_nan("loss", self.step, nans.in_loss(loss, self._patterns.get(call.site)))
+            self._nans.in_loss(self.step, nans.in_loss(loss, self._patterns.get(call.site)))
+            if "loss" not in self._nans.kinds:
+                self.attention.notice("nan", traced=True)
 
     def _finish_trace(self, call: BackwardRun, traced: graphs.TracedCall, gradients: dict[int, float]) -> None:
         self.census.refresh()
         is_bad = not all(map(math.isfinite, gradients.values()))
         shape = self.attention.look, traced.shape
-        if shape not in self._shapes or ((is_bad or not call.is_finite) and not self._nans):
+        if shape not in self._shapes or ((is_bad or not call.is_finite) and not self._nans.kinds):
             self._shapes.add(shape)
             self._send_graph(call, traced, gradients)
             if not call.is_finite:
-                self._report_nan("loss", self.step, origins.in_forward(traced.loss))
+                self._nans.in_loss(self.step, origins.in_forward(traced.loss))
             elif is_bad:
-                self._hooked.append(origins.in_backward(traced.ops))
+                self._clues.append(origins.in_backward(traced.ops))
         if len(self._patterns) < _MOST_PATTERNS or call.site in self._patterns:
             self._patterns[call.site] = nans.Pattern(call.nodes)
         if not call.retains:
@@ -316,47 +299,13 @@ class Watcher:
     def _send_graph(self, call: BackwardRun, traced: graphs.TracedCall, gradients: dict[int, float]) -> int:
         graph = traced.graph(self.step, call.site, gradients, call.scale.get_scale() if call.scale else 1.0)
         graph.bypasses = [*dict.fromkeys(self.bypasses)]
-        self._graphs, self._has_news = self._graphs + 1, True
+        self._graphs += 1
         self.send("graphs", self._graphs, graph)
         return self._graphs
 
-    def _look_for_nan(self, measured: gauge.Measured) -> None:
-        for reading, gradient, change in zip(measured.readings, measured.gradient, measured.change, strict=True):
-            update, numbers = reading.update, reading.panel.numbers
-            if update.optimizer == BY_HAND and math.isfinite(change.sum()):
-                continue  # nobody applied it
-            if not all(map(math.isfinite, gradient.tolist())):
-                self._note_bad_gradient(reading, reading.watched, dict(zip(numbers, gradient.tolist(), strict=True)))
-            elif bad := [
-                number for number, each in zip(numbers, change.tolist(), strict=True) if not math.isfinite(each)
-            ]:
-                self._report_nan("weights", update.step, Suspect("update", site=update.site), bad, update.optimizer)
-
-    def _note_bad_gradient(self, reading: Reading, watched: Any, norms: dict[int, float]) -> None:
-        if not self._nans:
-            suspects = (each if isinstance(each, Suspect) else nans.in_gradient(each) for each in watched or ())
-            suspect = next((each for each in suspects if each.op), Suspect("unknown"))
-            bad = [number for number, norm in norms.items() if not math.isfinite(norm)]
-            self._report_nan("gradient", reading.update.step, suspect, bad, reading.update.optimizer)
-
-    def _report_nan(
-        self, where: str, step: int, suspect: Suspect, weights: Sequence[int] = (), optimizer: int | None = None
-    ) -> None:
-        """The first of each kind. If the cause of a bad loss is unknown, the next one may be traced."""
-        if where == "loss" and suspect.cause == "unknown" and "untraced" not in self._nans:
-            self.attention.notice("nan", traced=True)
-            self._nans.add("untraced")
-        elif where in self._nans:
-            return
-        else:
-            self._nans.add(where)
-        record = FirstNan(step, where, suspect.cause, suspect.op, suspect.site, suspect.evidence, [*weights], optimizer)
-        self._has_news = True
-        self.send("nans", None, record)
-
     def _maybe_stop(self) -> None:
-        if self._should_stop and self._has_news:
-            self._has_news = False
+        if self._should_stop and self._asked < self._graphs + self._nans.count:
+            self._asked = self._graphs + self._nans.count
             self.flush()
             if self._should_stop():
                 raise Enough
@@ -374,56 +323,29 @@ class Watcher:
         if not self.header.backward_calls:
             self.census.refresh()
 
-    def _weights(self) -> list[Tensor]:
-        """All that are alive."""
-        weights = self._everyone.weights if self._everyone else None
-        if weights is None or self._everyone is None or self._everyone.numbers[-1] != len(self.census.weights) - 1:
-            items = sorted(self.census.numbers.items(), key=lambda item: item[1])
-            weights = [tensor for tensor, _ in items]
-            self._everyone = Panel(-1, [number for _, number in items], weights) if items else None
-            self._by_hand = None
-        return weights
-
-    def _panel(self, numbers: list[int], weights: list[Tensor]) -> Panel | None:
-        if not weights or len(numbers) != len(weights):
-            return None
-        if tuple(numbers) not in self._layouts:
-            self._layouts[tuple(numbers)] = len(self._layouts)
-            self.send("layouts", len(self._layouts) - 1, numbers)
-        return Panel(self._layouts[tuple(numbers)], numbers, weights)
-
     def _begin_by_hand(self, site: int | None, everyone: list[Tensor]) -> None:
-        if self._everyone is None or len(self._stepped) >= len(self.census.weights):
-            return
-        had = {*self._by_hand.numbers} if self._by_hand else set()
-        pairs = zip(self._everyone.numbers, everyone, strict=True)
-        loose = {n: each for n, each in pairs if n not in self._stepped and (n in had or each.requires_grad)}
-        if self._by_hand is None or self._by_hand.numbers != [*loose]:
-            self._by_hand = self._panel([*loose], [*loose.values()])
-        if self._by_hand is not None:
+        if (panel := self.panels.by_hand(everyone)) and (weights := panel.weights):
             if self._next_snapshot == 1:
                 self._snapshot()
-            self._open = self._by_hand.begin(
-                Update(self.step, BY_HAND, self._by_hand.layout, site, None, None), [*loose.values()]
-            )
-            self._open.views = []
+            self.panels.open = panel.begin(Update(self.step, BY_HAND, panel.layout, site, None, None), weights)
+            self.panels.open.views = []  # they would keep the weights' memory alive
 
     def _finish_by_hand(self) -> None:
-        reading, self._open = self._open, None
+        reading, self.panels.open = self.panels.open, None
         if reading is None or not reading.marks or (weights := reading.panel.weights) is None:
             return
         reading.panel.end(reading, weights)
         self._pending.append(reading)
         if not self.census.updaters or self._unstepped > _WITHOUT_STEP:
             self.header.steps += 1
-            reading.losses, reading.watched, self._losses, self._hooked = self._losses, self._hooked, [], []
+            reading.losses, reading.clues, self._losses, self._clues = self._losses, self._clues, [], []
             self._calls.clear()
         else:
             reading.losses = self._losses[-1:]
         self._after_update(weights[0].is_cpu)
 
     def _by_weight(self, measured: tuple[Tensor | None, list[float]], panel: Panel | None = None) -> dict[int, float]:
-        panel = panel or self._everyone
+        panel = panel or self.panels.everyone
         if measured[0] is None or panel is None:
             return {}
         present = (number for number, mark in zip(panel.numbers, measured[1], strict=False) if mark == 0)
