@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import errno
 import os
+import shlex
 import sys
 
 from framework import formats
@@ -39,7 +40,10 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stdout if args.format == "text" else sys.stderr):
         program = capture_script(args.script, args.arguments, args.step)
     formats.save(program, output)
-    print(printable(f"Saved the step as {args.output}. To open it: stopgrad app {args.output}"), file=sys.stderr)
+    print(
+        printable(f"Saved the step as {args.output}. To open it: stopgrad app {shlex.quote(args.output)}"),
+        file=sys.stderr,
+    )
     with ProgressLine() as progress:
         report = diagnose(program, progress=progress).ignoring(args.ignore)
     print_report(report, args.format, args.script)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import shutil
 import sys
 
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         return int(collector.rank.tables.header.ending not in ("finished", "stopped"))
     report = collector.report(whole_job(store, ranks) if store and is_saved and ranks > 1 else None)
     if store:
-        saved = store.problem or f"Saved the run as {args.output}. To open it: stopgrad app {args.output}"
+        saved = store.problem or f"Saved the run as {args.output}. To open it: stopgrad app {shlex.quote(args.output)}"
         print(printable(saved), file=sys.stderr, flush=True)
     print_report(report, args.format, given[0])
     return 2 if store and store.problem else int(report.fails(args.strict))

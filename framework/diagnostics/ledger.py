@@ -55,11 +55,13 @@ class Ledger:
         used: dict[tuple[int | None, int], float] = {}  # the norm by optimizer and weight, since the last clearing
         added: set[int] = set()
         clearing: int | None = None
+        reading: int | None = None  # the last line that had its hands on the gradients
         last_backward: int | None = None
         for event in events:
             if event.kind == "clear":
                 clearing = event.site
             elif event.kind in ("read", "skip"):
+                reading = event.site
                 for call in calls:
                     call.looked_at |= bool(call.waiting) and clearing is None
             elif event.kind in ("backward", "step"):
@@ -72,9 +74,9 @@ class Ledger:
                 empty = {each for each in seen if not event.before.get(each)}
                 used = {key: norm for key, norm in used.items() if key[1] not in empty}
                 for call in (each for each in calls if not each.waiting.isdisjoint(empty)):
-                    call.waiting, call.cleared_at = call.waiting - empty, clearing
+                    call.waiting, call.cleared_at = call.waiting - empty, reading if clearing is None else clearing
                     call.missed |= event.kind == "step" and not any(event.before.values())
-                clearing = None
+                clearing = reading = None
                 if event.kind == "backward":
                     fed = {each for each, norm in event.after.items() if norm and norm != event.before.get(each)}
                     added, last_backward = added | fed, event.site

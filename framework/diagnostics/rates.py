@@ -19,6 +19,14 @@ def typical_update(series: list[MeasuredUpdate]) -> float:
     return sizes[3 * len(sizes) // 4] if sizes else 0.0
 
 
+def climbs(series: list[MeasuredUpdate]) -> bool:
+    """Whether every update by hand that was looked at went up the gradient."""
+    cosines = [
+        each.update.climb for each in series if each.update.climb is not None and math.isfinite(each.update.climb)
+    ]
+    return len(cosines) > 1 and min(cosines) > 0.5
+
+
 def rate_places(run: RunAnalysis, optimizer: int, scheduled: bool = False) -> tuple[int | None, list[Place]]:
     """Where the rate was set, and the other places that have a part in it."""
     updater, step = run.tables.updaters.get(optimizer), run.series[optimizer][0].update.site

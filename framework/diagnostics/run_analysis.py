@@ -119,18 +119,20 @@ class RunAnalysis:
 
     @cached_property
     def trainable(self) -> set[int]:
-        graphs = () if self.history.updates else self.tables.graphs.values()
-        live = {value.weight for graph in graphs for value in graph.values if value.live}
-        return {
-            each for each, tally in self.tally.items() if tally.trainable or each in live or each in self.had_gradient
-        }
+        known = {each for each, weight in self.tables.weights.items() if weight.trainable or self.tally[each].trainable}
+        return known | self.had_gradient
+
+    @cached_property
+    def fleeting(self) -> set[int]:
+        """Bare tensors that gave way to others, as when an update by hand makes a new one."""
+        return {each for each, weight in self.tables.weights.items() if weight.model is None and weight.replaced}
 
     @cached_property
     def meant_to_learn(self) -> set[int]:
         """Those in an optimizer. Without any: the trainable ones, but for models that sit by while others move."""
         weights = self.tables.weights
         models = {weights[each].model for each in self.changed & self.had_gradient}
-        by_hand = (each for each in self.trainable if not models or weights[each].model in models)
+        by_hand = (each for each in self.trainable - self.fleeting if not models or weights[each].model in models)
         return {each for each in (self.holders or by_hand) if each in self.trainable and weights[each].size}
 
     @cached_property
@@ -175,7 +177,14 @@ class RunAnalysis:
     def learns(self, weights: Iterable[int]) -> bool:
         """Whether the loss that trains these has at least halved."""
         spans = [self.progress(each) for each in {self.holders.get(weight, BY_HAND) for weight in weights}]
-        return any(last <= first - abs(first) / 2 for first, last in spans)
+        return any(last < first - abs(first) / 2 for first, last in spans)
+
+    def is_one_trial(self, optimizer: int) -> bool:
+        """Its line builds other optimizers too, as a sweep does, and one of those learns."""
+        updaters = self.tables.updaters
+        site = updaters[optimizer].site if optimizer in updaters else None
+        siblings = (each for key, each in updaters.items() if key != optimizer and each.site == site is not None)
+        return any(self.learns(each.weights[:1]) for each in siblings)
 
     def has_converged(self, weight: int) -> bool:
         """A loss that has come down to nothing, as a hinge does, rightly has no gradient."""
@@ -192,6 +201,10 @@ class RunAnalysis:
             if weight in held
         ]
         return statistics.median([norm for norm in norms if norm >= 0] or [0.0])
+
+    def via(self, site: int | None) -> str:
+        """The library function that the line calls."""
+        return "" if site is None else self.tables.sites[site].via
 
     # The graphs
 
@@ -263,6 +276,7 @@ class RunAnalysis:
         places = self._related(op.site if op else None, found.related, related, op.module if op else "")
         advice = found.help.removeprefix("No toggle helps. ")
         message = re.sub("^all ", "All ", found.message)
+        found = replace(found, source=found.source or source_of(self.tables, iteration.seen.site))
         return replace(found, message=message, step=iteration.step, fix=None, help=advice, related=places)
 
     def command_to_trace(self, step: int) -> str:

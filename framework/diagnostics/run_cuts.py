@@ -55,6 +55,13 @@ def _reworded(run: RunAnalysis, iteration: Iteration, found: Diagnostic, weights
     detail, related = found.detail.partition(", and every path")[0], []
     if seen and seen.stop:
         detail, related = f"{seen.stop} cuts every path from there to the loss", [(seen.site, f"{seen.stop} is here")]
+    others = (each for each in run.distinct if each.seen.site != iteration.seen.site)
+    if (
+        seen
+        and seen.stop == "detach()"
+        and any(v.stop and v.site == seen.site for each in others for v in each.seen.values)
+    ):
+        found = replace(found, help="Another loss uses this tensor too. Move the .detach() to where that one reads it.")
     related.append((iteration.seen.site, "the backward call"))
     names = [run.names[each] for each in sorted(weights)]
     return run.lift(replace(found, message=message, detail=detail, parameters=names), iteration, related)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import statistics
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
@@ -57,7 +58,7 @@ class RunJudge:
             )
         endings = [each.header.ending or "running" for each in self.analyses]
         ending = next((each for each in ("failed", "killed", "interrupted", "running") if each in endings), endings[0])
-        states = {first.names[each]: _state(first, each) for each in first.names}
+        states = _states(first)
         notes = [_extent(first), *first.header.notes]
         return Report("loss", 0, found, states, [*dict.fromkeys(skipped)], notes, [], True, ending=ending)
 
@@ -124,12 +125,12 @@ def _unchecked(run: RunAnalysis) -> Iterator[Skipped]:
             place = source_of(run.tables, failure.site)
             reason += f" at {place}" * bool(place) + f": {textwrap.shorten(failure.message, 100, placeholder=' …')}"
         yield Skipped("the rest of the run", f"{rank}after {words.count(header.steps, 'step')}, {reason}")
-    if not header.backward_calls and not run.tables.graphs:
+    if not header.backward_calls and not run.tables.graphs and not run.has("no-update"):
         advice = "; if the script starts other processes, watch each: torchrun --no-python stopgrad watch -o RUN SCRIPT"
         yield Skipped("training", f"{rank}no backward call was seen{advice * (header.ending == 'finished')}")
-    elif header.ending == "finished" and not run.history.updates and header.backward_calls > 1:
-        yield Skipped("the updates", "no weight lived from one backward call to the next")
-    elif header.ending in ("finished", "stopped") and header.backward_calls < 3:
+    elif run.fleeting & run.had_gradient and not run.has("not-in-optimizer"):
+        yield Skipped("some updates", "they make a new tensor in place of the old, which cannot be followed")
+    elif header.ending in ("finished", "stopped") and 0 < header.backward_calls < 3:
         yield Skipped("the loop", f"there was only {words.count(header.backward_calls, 'backward call')}")
     for iteration in run.iterations.values():
         yield from iteration.traced.program.capture.skipped if iteration.traced.program.capture else ()
@@ -137,18 +138,26 @@ def _unchecked(run: RunAnalysis) -> Iterator[Skipped]:
 
 def _extent(run: RunAnalysis) -> str:
     header = run.header
-    losses = [run.losses(each) for each in run.series]
-    span = f"; the loss went from {losses[0][0]:.4g} to {losses[0][-1]:.4g}" if len(losses) == 1 and losses[0] else ""
+    losses, span = run.losses(next(iter(run.series), 0)), ""
+    if losses and len(run.series) == len({each.site for each in run.events if each.kind in ("backward", "grad")}) == 1:
+        span = f"; the loss given to backward went from {losses[0]:.4g} to {losses[-1]:.4g}"
+        first, last = (statistics.median(part) for part in (losses[:5], losses[-max(len(losses) // 5, 1) :]))
+        if len(losses) >= 30 and last > 0.98 * first > 0 and not run.found:
+            span += ". It hardly fell, and no check says why: look at the labels, the inputs and the loss's formula"
     ranks = f" on each of {header.ranks} ranks" if header.ranks > 1 else ""
     steps, calls = words.count(header.steps, "step"), words.count(header.backward_calls, "backward call")
     return f"Watched {steps} and {calls}{ranks}{span}."
 
 
-def _state(run: RunAnalysis, weight: int) -> ParameterState:
-    if weight in run.had_gradient:
-        tally = run.tally[weight]
-        return ParameterState(True, "learns" if tally.nonzero or not tally.gradients else "zero")
-    if weight not in run.starved and weight not in run.explained:
-        return ParameterState(False, "frozen")
-    cut = any(run.names[weight] in each.parameters for each in run.found if each.code != "unused-parameter")
-    return ParameterState(False, "blocked" if cut else "unused")
+def _states(run: RunAnalysis) -> dict[str, ParameterState]:
+    """Copies of a model share their names, and the one that fared best stands for them."""
+    cut = {name for each in run.found if each.code != "unused-parameter" for name in each.parameters}
+    states: dict[str, ParameterState] = {}
+    for number, weight in run.tables.weights.items():
+        tally = run.tally[number]
+        if number in run.had_gradient:
+            states[weight.name] = ParameterState(True, "learns" if tally.nonzero or not tally.gradients else "zero")
+        elif number not in run.fleeting:
+            state = "frozen" if number not in run.trainable else "blocked" if run.names[number] in cut else "unused"
+            states.setdefault(weight.name, ParameterState(False, state))
+    return states

@@ -112,7 +112,7 @@ class _GraphReader:
         for position, number in enumerate(seen.outputs):
             wish = "loss" if number == self.graph.loss else f"{stem}.{position}" if seen.outputs[1:] else ""
             outputs.append(self._declare(number, self._fresh.take(wish) if wish else stem).name)
-        attrs = {} if seen.ignore_index is None else {"args": {"ignore_index": seen.ignore_index}}
+        attrs = {"args": seen.args} if seen.args else {}
         op = Operator(self.block, f"torch.{name}", slots, {"out": outputs}, attrs, source=self._sources[seen.site])
         result = self.values[outputs[0]]
         kind = call_kind(name.rstrip("_"), len(inputs), math.prod(result.shape))

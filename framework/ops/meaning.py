@@ -32,6 +32,8 @@ class Meaning(enum.Enum):
     ROUNDS = "round floor ceil trunc cast floor_divide"
     UPDATES_WEIGHT = "update"
     EXPANDS = "expand"
+    RECTIFIES = "relu relu6"
+    LOG_SOFTMAX = "log_softmax"
     SQUASHES = "sigmoid"
     # The same numbers in another arrangement or precision, or some of them.
     REARRANGES = """

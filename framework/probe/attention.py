@@ -21,7 +21,7 @@ class Attention:
     def __init__(self, wanted_step: int | None = None) -> None:
         self.tracing = self.auditing = True
         self.look = 0  # counts them
-        self._wanted_step = wanted_step
+        self.wanted_step = wanted_step
         self._calls, self._least = 0, _FIRST_CALLS
         self._awaited: set[Hashable] = set()
         self._steps: Counter[int] = Counter()
@@ -57,7 +57,7 @@ class Attention:
         if is_due:
             self._routine *= _ROUTINE_FACTOR
         may = self.look < _FREE_LOOKS or self._total >= 2 * self._last_look
-        is_wanted = self._wanted_step is not None and self._wanted_step - 1 <= step <= self._wanted_step
+        is_wanted = self.wanted_step is not None and self.wanted_step - 1 <= step <= self.wanted_step
         if (is_due or is_wanted or (self._changed and may)) and not self.tracing:
             self._begin()
 

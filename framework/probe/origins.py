@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .tape import Observed, Operation
 
-CAUSES = ("data", "weights", "empty", "half", "masked", "domain", "derivative", "update", "unknown")
+CAUSES = ("data", "weights", "empty", "single", "half", "masked", "domain", "derivative", "update", "unknown")
 
 _MASKS = ("masked_fill", "masked_fill_", "where", "__setitem__", "log_softmax")  # their -inf is meant
 _AVERAGES = ("cross_entropy", "nll_loss")
@@ -72,8 +72,10 @@ def _made_by(op: Operation, value: Observed) -> Suspect:
     target = op.reads[1].seen.stats if op.name in _AVERAGES and len(op.reads) > 1 else None
     if any(0 in each.seen.shape for each in op.reads):
         cause, evidence = "empty", "its input has no elements"
-    elif target and target[1] == target[2] == op.ignore_index:
-        cause, evidence = "empty", f"every label is {op.ignore_index}, its ignore_index"
+    elif target and target[1] == target[2] == op.args.get("ignore_index"):
+        cause, evidence = "empty", f"every label is {op.args['ignore_index']}, its ignore_index"
+    elif op.name in ("std", "var") and math.prod(op.reads[0].seen.shape) == math.prod(value.seen.shape):
+        cause, evidence = "single", f"its input has shape {tuple(op.reads[0].seen.shape)}"
     elif "div" in op.name and all(each.seen.stats and each.seen.stats[0] == 0 for each in op.reads):
         cause, evidence = "empty", "it divides 0 by 0"
     elif any(_is_bad(each.seen.stats) for each in op.reads):

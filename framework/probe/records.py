@@ -35,7 +35,11 @@ class Weight:
     dtype: str
     size: int  # the elements on this rank
     model: int | None  # weights of one outermost module share a number
+    trainable: bool = False  # at the last look
+    made_at: int | None = None
+    made_in_forward: bool = False
     frozen_at: int | None = None
+    replaced: bool = False  # it was gone while the training went on
     replicated: bool = False  # its model is wrapped in DistributedDataParallel
     sharded: bool = False
     settled: bool = False  # it was loaded from somewhere, or its model is in eval mode
@@ -81,7 +85,7 @@ class SeenOp:
     module: str = ""
     state: str = ""  # "flat" if its derivative is zero, "discrete" if it has none, "opaque" if it is a whole region
     barred: list[int] = field(default_factory=list)  # further inputs, which get no gradient
-    ignore_index: int | None = None
+    args: dict[str, int] = field(default_factory=dict)  # ignore_index and dim
     earlier: int | None = None  # the site of a backward call that has been through it, or -1 if that is unknown
     freed: bool = False
 
@@ -101,7 +105,7 @@ class SeenGraph:
 
 @dataclass
 class Event:
-    """`kind` is backward, grad, step, skip (by a scaler), clear, read (of a gradient) or write (to weights).
+    """`kind` is backward, grad, step, skip or unscale (by a scaler), clear, read (of a gradient) or write (to weights).
 
     `before` and `after` are gradient norms by weight, for those that have one. For a step, `before` is what it used.
     """
@@ -114,6 +118,7 @@ class Event:
     after: dict[int, float] = field(default_factory=dict)
     weights: list[int] = field(default_factory=list)
     serves_others: bool = False  # a backward call that also gave a gradient to something that is no weight
+    scale: float = 1.0  # what a scaler multiplied its loss by
 
 
 @dataclass
@@ -127,6 +132,7 @@ class Update:
     loss: float | None
     rate: float | None
     size: float = 0.0  # of the whole update, against the weights
+    climb: float | None = None  # in a look, for an update by hand: the cosine between it and the gradient
 
 
 @dataclass
@@ -180,7 +186,7 @@ class EvalSpell:
     layers: list[str]  # the types of those that depend on the mode
     step: int
     steps: int = 0
-    evaluated: bool = False  # the model was also run for an evaluation after that call
+    evaluated: bool = False  # that call was for an evaluation
 
 
 @dataclass
@@ -217,6 +223,7 @@ class Header:
     backward_calls: int = 0
     backward_site: int | None = None
     scaler_skips: int = 0
+    forward_passes: int = 0  # in train mode and with gradients, of those that were traced
     ending: str = ""
     exit: str = ""  # how a script that did not finish ended, in words
     unchecked: dict[str, str] = field(default_factory=dict)  # reasons, by check

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import linecache
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +22,7 @@ _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = f"-packages{os.sep}"
 _TOOLS = ("torch", "numpy", "einops")  # their lines are ops, not models
 _MOST_LINES, _MOST_SITES, _LONGEST_FILE = 6, 50_000, 1 << 18
+_DECORATOR = re.compile(r"wrap|^decorate|^inner$|^_fn$")
 STAND_IN = "<watched>"
 _USER, _HIDDEN = "", "-"
 
@@ -75,7 +77,7 @@ class Sites:
             if owner == _USER:
                 own.append(place)
             elif owner != _HIDDEN and not own:
-                via = via if code.co_name in ("inner", "wrapper", "_fn") else f"{owner}.{code.co_name}"
+                via = via if _DECORATOR.search(code.co_name) else f"{owner}.{code.co_name}"
                 library = library or (None if owner in _TOOLS else place)
         key = (*own[:_MOST_LINES], library, via)
         if (own or library) and key not in self._by_lines and len(self.all) < _MOST_SITES:
@@ -106,7 +108,7 @@ class Sites:
 
     def caller(self) -> FrameType | None:
         """The innermost frame that is not ours."""
-        return next((frame for frame in _frames() if not frame.f_code.co_filename.startswith(_OURS)), None)
+        return next(_frames(), None)
 
     def variables(self) -> Iterator[tuple[str, Any]]:
         """What the user's running code has names for, outermost first."""
@@ -153,7 +155,9 @@ def _stand_in(file: str, line: int) -> CodeType:
 
 
 def _frames() -> Iterator[FrameType]:
+    """Without ours: a frame that holds itself keeps every tensor on the stack until the next collection."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        yield frame
+        if not frame.f_code.co_filename.startswith(_OURS):
+            yield frame
         frame = frame.f_back

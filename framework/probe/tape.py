@@ -50,7 +50,7 @@ class Operation:
     outputs: list[Observed] = field(default_factory=list)
     barred: list[Observed] = field(default_factory=list)
     state: str = ""
-    ignore_index: int | None = None
+    args: dict[str, int] = field(default_factory=dict)
     guarded: bool = False  # an epsilon or a clamp keeps its input in its domain, or it has none to leave
     earlier: int | None = None
     freed: bool = False
@@ -90,7 +90,7 @@ def numbered(ops: list[Operation], loss: Observed) -> tuple[dict[Observed, int],
     seen = []
     for op in ops:
         inputs, barred = number(op.inputs), number(op.barred)
-        facts = (op.site, op.module, op.state, barred, op.ignore_index, op.earlier, op.freed)
+        facts = (op.site, op.module, op.state, barred, op.args, op.earlier, op.freed)
         seen.append(SeenOp(op.name, inputs, number(op.outputs), *facts))
     number([loss])
     return numbers, seen

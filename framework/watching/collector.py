@@ -55,6 +55,11 @@ class Collector:
         self.rank.history.mark(each.step for each in report.findings if each.step)
         return report.ignoring(self._ignore)
 
+    def has_failed(self) -> bool:
+        """Whether there is an error, or a NaN that a warning has claimed as its consequence."""
+        report = self.so_far()
+        return report.fails() or bool(self.rank.tables.nans and report.findings and not report.ignored)
+
     def save(self) -> None:
         self._is_dirty = False
         if self.store:

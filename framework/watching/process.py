@@ -64,7 +64,7 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
                 raise InvalidArgumentError(record)
             if table == "question":
                 with contextlib.suppress(BrokenPipeError):
-                    os.write(answers, b"y" if collector.so_far().fails() else b"n")
+                    os.write(answers, b"y" if collector.has_failed() else b"n")
             else:
                 has_begun = collector.is_ready = True
                 collector.take(table, key, record, is_json=True)
@@ -77,6 +77,13 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
             header.exit = (
                 f"it was killed by {_signal_name(-code)}" if code < 0 else f"it exited with {code}" * bool(code)
             )
+        elif (
+            header.ending == "stopped"
+            and script.fail_fast
+            and collector.has_failed()
+            and not collector.so_far().fails()
+        ):
+            header.ending, header.exit = "failed", "--fail-fast ended it at a NaN"
         collector.step = step.read_bytes() if step.exists() else None
         collector.save()
 

@@ -132,7 +132,7 @@ def checkpoint_loaded_in_every_step():
     regress(model, adam(model), after=lambda step: model.load_state_dict(saved))  # here
 
 
-@finds("not-in-optimizer", "get no gradient")
+@finds("not-in-optimizer", "no gradient comes|after the line")
 def resumed_into_a_new_model():
     model = mlp()
     optimizer = adam(model)  # here
@@ -480,3 +480,164 @@ def evaluates_a_new_model():
     model = mlp()
     regress(model, adam(model))
     mlp()(data()[0])  # here
+
+
+@finds("loss-has-no-gradient", "torch.stack")
+def losses_gathered_with_torch_tensor():
+    model, (x, y) = mlp(), data()
+    fit(adam(model), lambda step: torch.tensor([F.mse_loss(model(x), y)], requires_grad=True).mean())  # here
+
+
+@finds("loss-has-no-gradient", r"\.item\(\)")
+def mean_of_numbers_made_to_require_a_gradient():
+    model, (x, y) = mlp(), data()
+    fit(adam(model), lambda step: torch.tensor(F.mse_loss(model(x), y).item() / 4, requires_grad=True))  # here
+
+
+@finds("learning-rate-too-high", "scaler.step")
+def scaled_gradients_go_straight_to_the_optimizer():
+    model, (x, y) = mlp(), data()
+    optimizer, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler(x.device.type)
+    for _ in range(20):
+        optimizer.zero_grad()
+        scaler.scale(F.mse_loss(model(x), y)).backward()
+        optimizer.step()  # here
+
+
+@finds("vanishing-gradient", "unscale_")
+def clipped_while_scaled():
+    model, (x, y) = mlp(), data()
+    optimizer, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler(x.device.type)
+    for _ in range(20):
+        optimizer.zero_grad()
+        scaler.scale(F.mse_loss(model(x), y)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)  # here
+        scaler.step(optimizer)
+        scaler.update()
+
+
+@finds("gradient-discarded", "Clipping to 0")
+def clipped_to_zero():
+    model, (x, y) = mlp(), data()
+    optimizer = adam(model)
+    for _ in range(20):
+        optimizer.zero_grad()
+        F.mse_loss(model(x), y).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0)  # here
+        optimizer.step()
+
+
+@finds("learning-rate-too-low", "up the gradient", severity="note")
+def update_with_the_wrong_sign():
+    w, (x, y) = torch.zeros(8, 1, requires_grad=True), data()
+    for _ in range(40):
+        F.mse_loss(x @ w, y).backward()
+        with torch.no_grad():
+            w += 0.05 * w.grad  # here
+        w.grad = None
+
+
+@finds("learning-rate-too-low", "factor")
+def schedule_returns_a_rate_for_a_factor():
+    model = mlp()
+    optimizer = adam(model, lr=1e-3)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1e-3 * min(1, step / 10))  # here
+    regress(model, optimizer, 60, after=lambda step: schedule.step())
+
+
+@finds("dead-gradient", "one class")
+def cross_entropy_over_one_class():
+    model, (x, y) = mlp(), classes(count=1)
+    fit(adam(model), lambda step: F.cross_entropy(model(x), y))  # here
+
+
+@finds("wrong-loss-input", "over the batch")
+def log_softmax_over_the_batch():
+    model, (x, y) = mlp(4), classes()
+    fit(adam(model), lambda step: F.nll_loss(F.log_softmax(model(x), dim=0), y))  # here
+
+
+@finds("not-in-optimizer", "__init__")
+def layer_built_in_forward():
+    class Net(nn.Linear):
+        def forward(self, x):
+            return nn.Linear(8, 1)(super().forward(x))  # here
+
+    model = Net(8, 8)
+    regress(model, adam(model))
+
+
+@finds("not-in-optimizer", "same parameters")
+def both_optimizers_hold_the_critic():
+    generator, critic = mlp(8), mlp()
+    optimizers = [torch.optim.Adam(critic.parameters())]
+    optimizers.append(torch.optim.Adam(critic.parameters()))  # here
+    for _ in range(10):
+        for optimizer in optimizers:
+            fit(optimizer, lambda step: critic(generator(data()[0])).square().mean(), 1)
+
+
+@finds("no-update", "before the loop")
+def model_built_in_the_loop():
+    for _ in range(15):
+        model = nn.Linear(8, 1)  # here
+        regress(model, adam(model), 1)
+
+
+@finds("no-update", "no backward call and no step")
+def forward_passes_alone():
+    model, (x, y) = mlp(), data()
+    optimizer = torch.optim.Adam(model.parameters())  # here
+    for _ in range(10):
+        optimizer.zero_grad()
+        F.mse_loss(model(x), y)
+
+
+@finds("dead-loss-term", "only the last")
+def backward_after_the_loop_over_batches():
+    model, (x, y) = mlp(), data()
+
+    def loss(step):
+        for rows in torch.arange(64).chunk(8):
+            last = F.mse_loss(model(x[rows]), y[rows])  # here
+        return last
+
+    fit(adam(model), loss, 6)
+
+
+@finds("non-differentiable", "rsample", severity="note")
+def vae_that_samples():
+    encoder, decoder, (x, _) = mlp(8), mlp(8), data()
+
+    def loss(step):
+        mean = encoder(x)
+        code = torch.distributions.Normal(mean, 1.0).sample()  # here
+        return F.mse_loss(decoder(code), x) + mean.square().mean()
+
+    fit(adam(encoder, decoder), loss)
+
+
+@finds("wrong-mode", "after an evaluation")
+def validation_without_no_grad():
+    model = mlp(1, nn.Dropout(0.2))
+    regress(model, adam(model), after=lambda step: step % 8 or model.eval()(data()[0]))  # here
+
+
+@finds("gradient-blocked", "Move the .detach")
+def one_detach_for_both_players():
+    generator, critic = mlp(8), mlp()
+    one, other = adam(generator), adam(critic)
+    for _ in range(10):
+        fake = generator(data()[0]).detach()  # here
+        other.zero_grad()
+        F.softplus(critic(fake)).mean().backward()
+        other.step()
+        one.zero_grad()
+        F.softplus(-critic(fake)).mean().backward()  # here
+        one.step()
+
+
+@finds("nan-gradient", "drop_last")
+def deviation_of_one_number():
+    model, (x, _) = mlp(), data(1)
+    fit(adam(model), lambda step: model(x).std())  # here

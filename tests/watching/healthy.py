@@ -349,3 +349,39 @@ def policy_gradient_with_rollouts():
 
     fit(adam(policy), loss, 12)
     return policy
+
+
+@case
+def warms_up_and_draws_saliency_maps():
+    model, (x, _) = mlp(), data()
+    optimizer = adam(model)
+    for _ in range(3):
+        model(x).sum().backward()
+
+    def saliency(step):
+        for row in x[: 6 * (step % 10 == 2)]:
+            model.zero_grad()
+            model(row).sum().backward()
+
+    regress(model, optimizer, 40, saliency)
+    return model
+
+
+@case
+def sweeps_the_rate():
+    for rate in (1e-8, 0.05, 1e3):
+        model = mlp(1, nn.Tanh())
+        regress(model, torch.optim.SGD(model.parameters(), rate), 30 if rate < 1 else 6)
+    return model
+
+
+@case
+def first_order_meta_learning():
+    model, (x, y) = mlp(), data()
+    for _ in range(15):
+        fast = mlp()
+        fast.load_state_dict(model.state_dict())
+        fit(torch.optim.SGD(fast.parameters(), 0.05), lambda step, fast=fast: F.mse_loss(fast(x), y), 1)
+        for slow, p in zip(model.parameters(), fast.parameters(), strict=True):
+            slow.data.lerp_(p.data, 0.5)
+    return model

@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+import framework
 from framework.diagnostics.rule import rules
 from framework.diagnostics.run_judge import ORDER
 from tests.watching import broken, healthy
@@ -19,3 +21,14 @@ def test_a_correct_run_is_quiet_and_unchanged(case):
 def test_every_code_that_a_script_can_have_is_judged_and_has_a_case():
     assert {*ORDER} == rules().keys() - {"invalid-argument", "not-found", "unknown-op"}
     assert {case.expected[0] for case in broken.CASES} == {*ORDER} - {"replicas-differ"}  # that takes two processes
+
+
+def test_an_update_that_makes_a_new_tensor_is_listed_as_not_checked():
+    with framework.watch() as watched:
+        w = torch.ones(3, requires_grad=True)
+        for _ in range(40):
+            loss = w.square().sum()
+            loss.backward()
+            w = (w - 0.1 * w.grad).detach().requires_grad_()
+    assert not watched.report.diagnostics and "Watched 40 steps" in str(watched.report)
+    assert str(watched.report).endswith("not checked: some updates.")

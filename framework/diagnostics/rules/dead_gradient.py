@@ -9,9 +9,11 @@ from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import is_bias
 from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.operands import first_input
 from framework.diagnostics.rates import dead_layers
 from framework.diagnostics.rule import Rule
 from framework.ir import UnimplementedError, words
+from framework.ops.meaning import Meaning
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -64,7 +66,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
                 for value in node.data[:3]
                 if (stats := numbers.values.get(value.name))
             ),
-            help=f"No toggle helps. {_UNDERFLOWS if _underflows(analysis, node) else _FLAT}",
+            help=f"No toggle helps. {_advice(analysis, node)}",
             vars=[value.name for value in node.grad_outputs],
             parameters=names,
         )
@@ -126,6 +128,27 @@ def _confirmed(analysis: Analysis, names: list[str]) -> set[str]:
     except UnimplementedError as error:  # other weights may route a captured step's rows another way
         analysis.skip(RULE.code, f"the trial update failed: {error.message}")
         return set()
+
+
+def _advice(analysis: Analysis, node: Node) -> str:
+    if _underflows(analysis, node):
+        return _UNDERFLOWS
+    if node.info.means(Meaning.SOFTMAX, Meaning.PICKS_CLASS, Meaning.WANTS_LOGITS):
+        scores = first_input(node)
+        if scores and (analysis.shape_of(scores) or ())[-1:] == (1,):
+            return "A softmax over one class is always 1. Use two outputs, or a sigmoid with a binary loss."
+    if node.info.means(Meaning.RECTIFIES):
+        return "Its input is never positive. Use leaky_relu or gelu, or none at all after the last layer."
+    if node.info.means(Meaning.AFFINE) and any(
+        (stats := analysis.stats_of(each)) and not stats.norm for each in node.data
+    ):
+        return "One of its factors is zero. Start the weights at random values, not at zero."
+    readers = [
+        [reader for reader in each.consumers if reader.outputs[0] in analysis.gradient_of] for each in node.grad_inputs
+    ]
+    if any(len(each) > 1 and len({reader.info.kind for reader in each}) == 1 for each in readers):
+        return "It is computed twice, and the two gradients may cancel. Cut the one that is meant as a fixed value."
+    return _FLAT
 
 
 def _underflows(analysis: Analysis, node: Node) -> bool:

@@ -60,16 +60,36 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     explained = {each.source for each in run.found}
     yield from (each for each in run.in_graphs(_in_iteration) if each.source not in explained)
-    trained = {
-        value.producer.op.source for each in run.distinct for value in each.analysis().reach.intended if value.producer
-    }
-    yield from (
-        each
-        for each in run.in_graphs(_left_behind)
-        if each.source
-        and (each.source.file, each.source.line) not in {(s.file, s.line) for s in trained if s}
-        and run.is_long(run.header.backward_calls)
-    )
+    nodes = (value.producer for each in run.distinct for value in each.analysis().reach.intended)
+    trained = {str(node.op.source) for node in nodes if node}
+    if run.is_long(run.header.backward_calls):
+        yield from (each for each in run.in_graphs(_left_behind) if str(each.source) not in trained)
+        yield from _only_the_last(run)
+
+
+def _only_the_last(run: RunAnalysis) -> Iterator[Diagnostic]:
+    """A loop computes a loss for each batch, and backward comes after the loop."""
+    for iteration in run.distinct[:1] if len({each.seen.site for each in run.distinct}) == 1 else ():
+        graph, analysis = iteration.seen, iteration.analysis()
+        last = next((op for op in graph.ops if graph.loss in op.outputs), None)
+        alike = [
+            node
+            for op, node in zip(graph.ops, iteration.graph.nodes, strict=True)
+            if last and (op.name, op.site) == (last.name, last.site)
+        ]
+        dropped = [node for node in alike[:-1] if analysis.ancestors.isdisjoint(node.outputs)]
+        is_alone = (
+            run.header.backward_calls <= run.header.steps + 1 and alike and alike[-1].outputs[0] in analysis.ancestors
+        )
+        if last and len(dropped) >= 2 and is_alone:
+            yield run.finding(
+                RULE,
+                f"This loss is computed {len(alike)} times for each backward call, and only the last one trains",
+                last.site,
+                graph.step,
+                [(graph.site, "the backward call")],
+                help="Move zero_grad(), backward() and step() into the loop over the batches.",
+            )
 
 
 def _in_iteration(analysis: Analysis) -> Iterator[Diagnostic]:
@@ -80,38 +100,25 @@ def _in_iteration(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _left_behind(analysis: Analysis) -> Iterator[Diagnostic]:
     """The loss was added to another term, but backward was called without that one."""
-    for node in analysis.graph.nodes:
-        if (
-            node.info.means(Meaning.ADDS)
-            and analysis.ancestors.isdisjoint(node.outputs)
-            and node.outputs[0].var.is_scalar
-        ):
-            parts = walk(
-                node.outputs,
-                lambda value: (
-                    ()
-                    if value in analysis.ancestors
-                    else [each for each in summands(value, {*analysis.reach.needed}) if each.var.is_scalar]
-                ),
+    used, needed = analysis.ancestors, analysis.reach.needed
+
+    def scalar_terms(value: Value) -> list[Value]:
+        return [] if value in used else [each for each in summands(value, needed) if each.var.is_scalar]
+
+    for node in (each for each in analysis.graph.nodes if each.info.means(Meaning.ADDS)):
+        parts = walk([each for each in node.outputs if each not in used and each.var.is_scalar], scalar_terms)
+        left = [each.producer for each in parts if each in needed and each not in used and not scalar_terms(each)]
+        term = min(filter(None, left), key=lambda each: each.order, default=None)
+        if term and analysis.program.capture and not analysis.reach.intended.isdisjoint(parts):
+            call = analysis.program.capture.backward
+            places = (node.op.source, "it is added to the loss here"), (call, "this call is given the loss without it")
+            yield RULE.finding(
+                f"The term from {words.short_type(term.op)} is added to the loss, but trains nothing",
+                term.op,
+                detail="backward() is called on another term alone, and not on the sum",
+                help="Call backward() on the sum.",
+                related=[Related(place.file, place.line, label) for place, label in places if place],
             )
-            left = [
-                each
-                for each in parts
-                if each not in analysis.ancestors
-                and each in analysis.reach.needed
-                and each.producer
-                and not parts.intersection(each.producer.data)
-            ]
-            if left and not analysis.reach.intended.isdisjoint(parts) and (term := left[0].producer):
-                total, call = node.op.source, analysis.program.capture and analysis.program.capture.backward
-                places = (total, "it is added to the loss here"), (call, "this call is given the loss without it")
-                yield RULE.finding(
-                    f"The term from {words.short_type(term.op)} is added to the loss, but trains nothing",
-                    term.op,
-                    detail="backward() is called on another term alone, and not on the sum",
-                    help="Call backward() on the sum.",
-                    related=[Related(place.file, place.line, label) for place, label in places if place],
-                )
 
 
 def _is_deliberate(analysis: Analysis, term: Value, terms: set[Value], alive: set[Value], varying: set[Value]) -> bool:

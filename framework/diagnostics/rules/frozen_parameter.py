@@ -46,7 +46,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     used = {value.weight for each in run.distinct for value in each.seen.values}
     by_site: dict[int | None, list[int]] = {}
     for number, weight in run.tables.weights.items():
-        if number in used and number not in run.trainable and number not in run.changed and "float" in weight.dtype:
+        if number in used and number not in run.trainable and number not in run.changed and weight.model is not None:
             by_site.setdefault(weight.frozen_at, []).append(number)
     for site, weights in (
         by_site.items() if run.is_long(run.header.backward_calls, 1) and not run.has("loss-has-no-gradient") else ()
@@ -58,6 +58,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
                 f"; the running statistics beside {run.summary(moving)} still move, since the layer is in train mode"
             )
         advice = "If they should learn, call requires_grad_(True) on them, and give them to the optimizer."
+        advice = "" if run.via(site).startswith("peft.") else advice  # that is what an adapter is for
         yield run.finding(
             RULE, run.subject(weights, "is frozen", "are frozen"), site, 1, weights=weights, detail=detail, help=advice
         )

@@ -36,25 +36,22 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         by_site.setdefault(waste.cleared_at, []).append(waste)
     for site, found in by_site.items():
         weights = {each for waste in found for each in waste.weights if run.tally[each].steps}
-        # A call that is wasted only now and then is a batch that the script skips on purpose.
-        calls = sum(event.kind == "backward" and event.site == found[0].backward.site for event in run.events)
-        if len(found) < 2 or 3 * len(found) < calls or not weights:
+        optimizer = run.holders.get(min(weights, default=-1))
+        steps = [each for each in run.events if each.kind == "step" and each.optimizer == optimizer]
+        calls = sum(each.kind == "backward" and each.site == found[0].backward.site for each in run.events)
+        # Now and then it is meant: a batch that is skipped, a warm-up, a saliency map.
+        if not steps or 3 * len(found) < calls or len({each.backward.step for each in found}) < max(2, len(steps) / 2):
             continue
-        step = next(
-            (
-                each.site
-                for each in run.events
-                if each.kind == "step" and each.optimizer == run.holders.get(min(weights))
-            ),
-            None,
-        )
+        is_clipped = "clip_grad" in run.via(site)
         yield run.finding(
             RULE,
             f"The gradient of {run.summary(weights)} is cleared before the optimizer uses it",
             found[0].backward.site if site is None else site,
             found[0].backward.step,
-            [(found[0].backward.site, "this call's gradient is lost"), (step, "the step")],
+            [(found[0].backward.site, "this call's gradient is lost"), (steps[0].site, "the step")],
             weights,
             detail=f"of {calls} backward calls that were looked at, {len(found)} reached no step",
-            help="Move zero_grad() to just after the step. When accumulating, clear only then.",
+            help="Clipping to 0 leaves nothing: pass a limit such as 1.0."
+            if is_clipped
+            else "Move zero_grad() to just after the step. When accumulating, clear only then.",
         )

@@ -2,11 +2,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from framework.diagnostics.diagnostic import Diagnostic
-from framework.diagnostics.rates import DEAD, dead_layers, rate_places, typical_update
+from framework.diagnostics.rates import DEAD, climbs, dead_layers, rate_places, typical_update
 from framework.diagnostics.rule import Rule
+from framework.probe.records import FirstNan, Update
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -29,45 +31,44 @@ _CAUSES = ("gradient-not-cleared", "wrong-loss-input", "exploding-gradient", "ig
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    nan = min(run.tables.nans, key=lambda each: each.step, default=None)
     for number, series in run.series.items() if not run.has(*_CAUSES) else ():
-        nan = min(run.tables.nans, key=lambda each: each.step, default=None)
         updates = [each.update for each in series if nan is None or each.update.step < nan.step]
-        losses = [(each.step, each.loss) for each in updates if each.loss is not None and math.isfinite(each.loss)]
         large = next((each for each in updates if each.size >= _LARGE), None)
-        if not losses or large is None:
+        if large is None or climbs(series) or not (evidence := _harm(run, number, updates, large, nan)):
             continue
-        (first, last), evidence = run.progress(number), ""
-        peak_step, peak = max(
-            (pair for pair in losses if pair[0] >= large.step), key=lambda pair: pair[1], default=losses[0]
+        site, related = rate_places(run, number)
+        message = (
+            f"The learning rate of {large.rate:.3g} is too high" if large.rate else "The learning rate is too high"
         )
-        start = abs(first)
-        is_long, stalls = (
-            run.is_long(len(losses), 5),
-            first > 0 and last > 0.8 * first and min(loss for _, loss in losses) >= 0,
-        )
-        if nan and nan.cause not in ("data", "empty") and (losses[-1][1] > 100 * start or updates[-1].size > 0.9):
-            evidence = (
-                f"the loss grew from {first:.3g} to {losses[-1][1]:.3g}, and became NaN or infinite at step {nan.step}"
-            )
-        elif peak > 10 * start and stalls and is_long and (len(run.series) == 1 or last > 10 * start):
-            evidence = (
-                f"the loss jumped from {first:.3g} to {peak:.3g} at step {peak_step}, and is {last:.3g} at the end"
-            )
-        elif stalls and is_long and (died := dead_layers(run, were_alive=True)):
-            evidence = f"over {DEAD:.0%} of the units of {died[0][0]} have died, and the loss stays at {last:.3g}"
-        elif stalls and is_long and len(run.series) == 1 and typical_update(series) >= 2 * _LARGE:
-            evidence = f"the loss goes from {first:.3g} to {last:.3g}"
-        if evidence:
-            rate = f" of {large.rate:.3g}" if large.rate else ""
-            site, related = rate_places(run, number)
-            yield run.finding(
-                RULE,
-                f"The learning rate{rate} is too high",
-                site,
-                large.step,
-                related,
-                detail=f"step {large.step} changed the weights by {large.size:.0%} of their norm; {evidence}",
-                help=(f"Try lr={large.rate / 10:.3g}" if large.rate else "Divide the rate by 10")
-                + f", with a warm-up or clip_grad_norm_.{run.advice_on_inputs}",
-            )
-            return
+        advice = f"Try lr={large.rate / 10:.3g}" if large.rate else "Divide the rate by 10"
+        advice += f", with a warm-up or clip_grad_norm_.{run.advice_on_inputs}"
+        scale = max((each.scale for each in run.events), default=1)
+        if scale > 1 and not any(each.kind == "unscale" for each in run.events):
+            site, message = large.site, f"The step uses gradients that a GradScaler has multiplied by {scale:g}"
+            advice = "Call scaler.step(optimizer) and scaler.update() instead."
+        detail = f"step {large.step} changed the weights by {large.size:.0%} of their norm; {evidence}"
+        found = run.finding(RULE, message, site, large.step, related, detail=detail, help=advice)
+        yield replace(found, severity="note") if run.is_one_trial(number) else found
+        return
+
+
+def _harm(run: RunAnalysis, optimizer: int, updates: list[Update], large: Update, nan: FirstNan | None) -> str:
+    """What came of the large update, if anything bad did."""
+    losses = {each.step: each.loss for each in updates if each.loss is not None and math.isfinite(each.loss)}
+    if not losses:
+        return ""
+    (first, last), latest = run.progress(optimizer), losses[max(losses)]
+    if nan and nan.cause not in ("data", "empty") and (latest > 100 * abs(first) or updates[-1].size > 0.9):
+        return f"the loss went from {first:.3g} to {latest:.3g}, and at step {nan.step} the run turned NaN or infinite"
+    if not (run.is_long(len(losses), 5) and last > 0.8 * first > 0 and min(losses.values()) >= 0):
+        return ""
+    worst = max((step for step in losses if step >= large.step), key=losses.__getitem__, default=min(losses))
+    is_alone = len(run.series) == 1 or run.is_one_trial(optimizer)  # an adversary may raise a loss too
+    if losses[worst] > 10 * first and (is_alone or last > 10 * first):
+        return f"the loss rose from {first:.3g} to {losses[worst]:.3g} by step {worst}, and stays high"
+    if died := dead_layers(run, were_alive=True):
+        return f"over {DEAD:.0%} of the units of {died[0][0]} have died, and the loss stays near {last:.3g}"
+    if is_alone and typical_update(run.series[optimizer]) >= 2 * _LARGE:
+        return f"the loss goes from {first:.3g} to about {last:.3g}"
+    return ""

@@ -84,7 +84,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     used = {each.weight for each in iteration.seen.values if each.weight is not None} if iteration else set()
     if iteration and used and used.isdisjoint(run.trainable):
         site = run.tables.weights[max(used)].frozen_at
-        is_adapter = site is not None and run.tables.sites[site].via in ("peft.from_pretrained", "peft.load_adapter")
+        is_adapter = run.via(site) in ("peft.from_pretrained", "peft.load_adapter")
         yield run.finding(
             RULE,
             "backward() raises, because every parameter that the loss depends on is frozen",

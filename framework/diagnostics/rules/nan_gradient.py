@@ -44,6 +44,7 @@ _CAUSES = {
     "data": ("it comes in with the data", "Drop or fill the bad values in the data, as with x.nan_to_num()."),
     "weights": ("it comes in with a weight", "Look at how that weight is initialised or loaded."),
     "empty": ("{op} averages over an empty selection", "Divide the sum by count.clamp(min=1), or skip such a batch."),
+    "single": ("{op} of a single number is NaN", "Drop a batch of one, with drop_last=True, or pass correction=0."),
     "half": ("{op} overflows float16, whose largest number is 65504", "Run this part in float32 or bfloat16."),
     "masked": (
         "{op} meets a row that is -inf throughout",
@@ -60,6 +61,7 @@ _CAUSES = {
         "To find the op, run: {command}",
     ),
 }
+_DIVERGING = ("learning-rate-too-high", "exploding-gradient", "gradient-not-cleared")
 _GUARDS = {
     "sqrt rsqrt pow": "Keep its input above zero, as in (x + 1e-12).sqrt(); masking its result does not help.",
     "norm vector_norm std cdist": "Write it out with an epsilon, as in (x.square().sum() + 1e-12).sqrt().",
@@ -83,7 +85,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    if not run.tables.nans or run.has("learning-rate-too-high", "exploding-gradient", "gradient-not-cleared"):
+    if not run.tables.nans or any(each.code in _DIVERGING for each in run.found):
         return
     first = min(run.tables.nans, key=lambda each: (each.step, each.where != "loss"))
     # A later step that was traced may show the cause of one that was not.

@@ -35,114 +35,85 @@ _MOST_ACCUMULATED, _MOST_WARM_UP_SKIPS = 256, 24  # a scaler halves its scale at
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    yield from _no_backward(run)
-    yield from _no_step(run)
-    yield from _rounded(run)
-    yield from _overwritten(run)
-    for each in run.tables.untrained:
-        message = "The model that is run after the training has new weights, which were neither trained nor loaded"
-        detail, advice = f"they are {words.listing(each.names, 2)}", "Run the trained model, or load its saved weights."
-        found = run.finding(
-            RULE, message, each.made_at, run.header.steps, [(each.run_at, "it is run here")], detail=detail, help=advice
-        )
-        yield replace(found, severity="note")
+    for cause in (_no_backward, _no_step, _rounded, _overwritten, _rebuilt, _untrained):
+        yield from cause(run)
 
 
 def _no_backward(run: RunAnalysis) -> Iterator[Diagnostic]:
-    """An optimizer steps, and no backward call comes near its weights."""
-    read = (
-        {value.weight for each in run.distinct for value in each.seen.values if value.live}
-        if run.header.backward_calls > 1
-        else set()
-    )
-    for number, series in run.series.items():
-        updater = run.tables.updaters.get(number)
-        if updater is None or not run.is_long(run.history.made[number]):
+    for number, updater in run.tables.updaters.items() if not run.has("not-in-optimizer") else ():
+        weights, steps = {*updater.weights} & run.trainable, run.history.made[number]
+        if not weights or not weights.isdisjoint(run.had_gradient | run.changed | run.explained):
             continue
-        weights = {*updater.weights} & run.trainable
-        if (
-            not weights
-            or not weights.isdisjoint(run.had_gradient | run.changed | run.explained)
-            or run.has("not-in-optimizer")
-        ):
-            continue
-        if run.header.backward_calls and not (weights & read) and len(run.series) == 1:
-            continue
-        yield run.finding(
-            RULE,
-            run.subject(weights, "never changes", "never change")
-            + ": the optimizer steps, but no backward call gives it a gradient",
-            series[0].update.site,
-            series[0].update.step,
-            [(updater.site, "the optimizer is built here")],
-            weights,
-            detail=f"{words.count(run.history.made[number], 'step')} found every gradient to be None",
-            help="Call loss.backward() on these weights' loss before optimizer.step().",
-        )
+        subject = run.subject(weights, "never changes", "never change")
+        if run.is_long(steps) and number in run.series:
+            first = run.series[number][0].update
+            yield run.finding(
+                RULE,
+                f"{subject}: the optimizer steps, but no backward call gives it a gradient",
+                first.site,
+                first.step,
+                [(updater.site, "the optimizer is built here")],
+                weights,
+                detail=f"{words.count(steps, 'step')} found every gradient to be None",
+                help="Call loss.backward() on these weights' loss before optimizer.step().",
+            )
+        elif run.is_complete and not run.header.backward_calls and run.header.forward_passes >= 3:
+            advice = (
+                "Call loss.backward() and optimizer.step(). With automatic_optimization off, Lightning calls neither."
+            )
+            message = f"{subject}: the model runs in train mode, but there is no backward call and no step"
+            yield run.finding(RULE, message, updater.site, 1, weights=weights, help=advice)
 
 
 def _no_step(run: RunAnalysis) -> Iterator[Diagnostic]:
-    waiting = (run.meant_to_learn & run.had_gradient) - run.changed - run.explained
     by_optimizer: dict[int | None, set[int]] = {}
-    for weight in (each for each in waiting if not run.tally[each].steps):
-        by_optimizer.setdefault(run.holders.get(weight), set()).add(weight)
+    for weight in (run.meant_to_learn & run.had_gradient) - run.changed - run.explained:
+        if not run.tally[weight].steps and run.tally[weight].gradients > 2:
+            by_optimizer.setdefault(run.holders.get(weight), set()).add(weight)
+    skips = run.header.scaler_skips
     for number, weights in by_optimizer.items():
-        calls, skips = max(run.tally[each].gradients for each in weights), run.header.scaler_skips
-        calls = calls or sum(not weights.isdisjoint(each.after) for each in run.events)
-        if calls < 3 if run.is_complete else calls <= _MOST_ACCUMULATED and skips <= _MOST_WARM_UP_SKIPS:
+        calls = max(run.tally[each].gradients for each in weights)
+        if not (run.is_complete or calls > _MOST_ACCUMULATED or skips > _MOST_WARM_UP_SKIPS):
             continue
         if number is None and (run.changed or not any(run.tally[each].nonzero for each in weights)):
             yield from _left_out_by_hand(run, weights)
-            continue
-        updater = None if number is None else run.tables.updaters[number]
-        built = [(updater.site, "the optimizer is built here")] if updater else []
-        fed = next(
-            (
-                each
-                for each in run.events
-                if any(each.after.get(n) != each.before.get(n) for n in weights) and each.kind != "step"
-            ),
-            None,
-        )
-        subject = run.subject(weights, "never changes", "never change")
-        if skips and not run.header.steps or skips > _MOST_ACCUMULATED:
-            if not run.tables.nans:
-                site = next((each.site for each in run.events if each.kind == "skip"), None)
-                detail = f"the gradients were not finite in any of {words.count(skips, 'attempt')}"
-                advice = "Watch it once with the scaler off, to find the op whose gradient is not finite."
-                yield run.finding(
-                    RULE,
-                    f"{subject}: the GradScaler skips every step",
-                    site,
-                    1,
-                    built,
-                    weights,
-                    detail=detail,
-                    help=advice,
-                )
-            continue
-        twice = [
-            (each.step.site, "this steps another optimizer again")
-            for each in run.ledger.stale[:1]
-            if not each.was_added_to
-        ]
-        yield run.finding(
-            RULE,
-            f"{subject}: "
-            + (
-                f"step() is never called on the {updater.type} that holds {'them' if len(weights) > 1 else 'it'}"
-                if updater
-                else "there is no optimizer, and no update by hand"
-            ),
-            fed.site if fed else run.header.backward_site,
-            fed.step if fed else 1,
-            twice + built,
-            weights,
-            detail=f"there was a gradient over {words.count(calls, 'backward call')}, and not one bit changed",
-            help="Call that optimizer's step() after this backward()."
-            if updater
-            else "Build an optimizer and call its step(), or update in place: p -= lr * p.grad, under torch.no_grad().",
-        )
+        elif not skips or (run.header.steps and skips <= _MOST_ACCUMULATED):
+            yield _never_stepped(run, weights, number, calls)
+        elif not run.tables.nans:
+            yield run.finding(
+                RULE,
+                run.subject(weights, "never changes", "never change") + ": the GradScaler skips every step",
+                next((each.site for each in run.events if each.kind == "skip"), None),
+                1,
+                weights=weights,
+                detail=f"the gradients were not finite in any of {words.count(skips, 'attempt')}",
+                help="Watch it once with the scaler off, to find the op whose gradient is not finite.",
+            )
+
+
+def _never_stepped(run: RunAnalysis, weights: set[int], optimizer: int | None, calls: int) -> Diagnostic:
+    made = (each for each in run.events if each.kind in ("backward", "grad"))
+    fed = next((each for each in made if any(each.after.get(n) != each.before.get(n) for n in weights)), None)
+    related = [
+        (each.step.site, "this steps another optimizer again") for each in run.ledger.stale[:1] if not each.was_added_to
+    ]
+    cause = "there is no optimizer, and no update by hand"
+    advice = "Build an optimizer and call its step(), or update in place: p -= lr * p.grad, under torch.no_grad()."
+    if optimizer is not None:
+        updater = run.tables.updaters[optimizer]
+        cause = f"step() is never called on the {updater.type} that holds {'them' if len(weights) > 1 else 'it'}"
+        advice = "Call that optimizer's step() after this backward()."
+        related.append((updater.site, "the optimizer is built here"))
+    return run.finding(
+        RULE,
+        f"{run.subject(weights, 'never changes', 'never change')}: {cause}",
+        fed.site if fed else run.header.backward_site,
+        fed.step if fed else 1,
+        related,
+        weights,
+        detail=f"there was a gradient over {words.count(calls, 'backward call')}, and not one bit changed",
+        help=advice,
+    )
 
 
 def _left_out_by_hand(run: RunAnalysis, weights: set[int]) -> Iterator[Diagnostic]:
@@ -194,7 +165,7 @@ def _overwritten(run: RunAnalysis) -> Iterator[Diagnostic]:
     writes = Counter(each.site for each in run.events if each.kind == "write" and not weights.isdisjoint(each.weights))
     step = next((each.site for each in run.events if each.kind == "step"), None)
     site = writes.most_common(1)[0][0] if writes else step
-    how = run.tables.sites[site].via.partition(".")[2] if writes and site is not None else ""
+    how = run.via(site).partition(".")[2] if writes else ""
     yield run.finding(
         RULE,
         f"Each update of {run.summary(weights)} is overwritten" + f" by {how}" * bool(how),
@@ -205,3 +176,32 @@ def _overwritten(run: RunAnalysis) -> Iterator[Diagnostic]:
         detail=f"of {words.count(run.tally[min(weights)].undone, 'update')}, less than 5% was left at the next step",
         help="Write into a copy of the model, or restore the trained weights afterwards.",
     )
+
+
+def _rebuilt(run: RunAnalysis) -> Iterator[Diagnostic]:
+    """A copy, or a model that loads its weights, may well live for one step. One with random weights may not."""
+    firsts = [
+        run.tables.weights[each.weights[0]]
+        for key, each in run.tables.updaters.items()
+        if each.weights and run.history.made[key] == 1
+    ]
+    sites = Counter(each.made_at for each in firsts if each.made_at is not None and not each.settled)
+    for site, count in sites.most_common(1):
+        if count >= max(10, run.header.steps / 2):
+            detail = f"{count:,} optimizers each took one step, on weights that were fresh from this line"
+            advice = "Build the model and its optimizer once, before the loop."
+            yield run.finding(RULE, "Each update is thrown away with its model", site, 2, detail=detail, help=advice)
+
+
+def _untrained(run: RunAnalysis) -> Iterator[Diagnostic]:
+    for each in run.tables.untrained:
+        found = run.finding(
+            RULE,
+            "The model that is run after the training has new weights, which were neither trained nor loaded",
+            each.made_at,
+            run.header.steps,
+            [(each.run_at, "it is run here")],
+            detail=f"they are {words.listing(each.names, 2)}",
+            help="Run the trained model, or load its saved weights.",
+        )
+        yield replace(found, severity="note")

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from framework.diagnostics.analysis import Analysis
@@ -36,4 +38,17 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    return cut_off(run, check, run.starved, "never gets a gradient", "never get a gradient")
+    yield from cut_off(run, check, run.starved, "never gets a gradient", "never get a gradient")
+    if not run.has("gradient-blocked", "non-differentiable"):
+        yield from itertools.islice(_sampled(run), 1)
+
+
+def _sampled(run: RunAnalysis) -> Iterator[Diagnostic]:
+    """A distribution's sample() goes into a layer. A policy gradient hands it to log_prob instead."""
+    for graph in (each.seen for each in run.distinct):
+        drawn = {op.outputs[0]: op for op in graph.ops if op.name == "normal" and run.via(op.site) == "torch.sample"}
+        for op in (op for op in graph.ops if drawn and op.module and graph.values[op.outputs[0]].gradient):
+            for draw in (drawn[each] for each in op.inputs if each in drawn):
+                message = f"No gradient goes back from '{op.module}' through sample()"
+                advice = "Use rsample(), if what made the distribution should learn from that."
+                yield replace(run.finding(RULE, message, draw.site, graph.step, help=advice), severity="note")

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -45,46 +46,67 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    weights, enough = run.tables.weights, run.is_long(run.header.steps)
-    left = {each for each in run.had_gradient - run.holders.keys() - run.changed if run.tally[each].nonzero > 1}
-    for is_meant in (False, True) if run.holders and enough else ():
-        # A model that was loaded, or is in eval mode, may be there only to pass a gradient on.
-        trained = {weights[each].model for each in run.holders}
-        group = {
-            each
-            for each in left
-            if is_meant == (weights[each].settled and (weights[each].model not in trained or _is_upstream(run, each)))
-        }
-        if not group:
-            continue
-        since = min(run.tally[each].first_gradient for each in group)
-        stale = {each for each in run.meant_to_learn if run.tally[each].last_gradient < since}
-        holder = max(run.tables.updaters.values(), key=lambda each: len(stale.intersection(each.weights)))
-        hidden = next((weights[each].hidden_in for each in group if weights[each].hidden_in), "")
-        detail, advice = "", "Give the optimizer these parameters, or freeze them if they are to stay fixed."
-        if hidden:
-            detail = (
-                f"{hidden if hidden == 'the model' else repr(hidden)} calls them, but parameters() does not list them"
-            )
-            advice = "Keep the layers in an nn.ModuleList or nn.ModuleDict, and build them in __init__."
-        elif stale and not is_meant:
-            detail = f"the optimizer holds {words.count(len(stale), 'other parameter')}, which get no gradient"
-            advice = "Build the optimizer after the model is copied or its layers are replaced."
-        found = run.finding(
-            RULE,
-            run.subject(group, "gets", "get") + " a gradient that no optimizer applies",
-            holder.site,
-            since,
-            weights=group,
-            detail=detail or f"none of them changed in {words.count(run.header.steps, 'step')}",
-            help=advice,
+    if not run.holders or not run.is_long(run.header.steps):
+        return
+    weights, loose = run.tables.weights, run.had_gradient - run.holders.keys() - run.changed - run.fleeting
+    anew = [each for each in sorted(loose) if weights[each].made_in_forward]
+    if any(weights[each].replaced for each in anew):
+        message = "This line makes new weights in every forward pass, so no optimizer has them"
+        advice = "Build the layer or the nn.Parameter once, in __init__."
+        yield run.finding(RULE, message, weights[anew[0]].made_at, 1, weights=anew, help=advice)
+        loose -= {each for each in loose if weights[each].made_in_forward or weights[each].replaced}
+    left = {each for each in loose if run.tally[each].gradients > 2}
+    since = min((run.tally[each].first_gradient for each in left), default=0)
+    stepping = {key for key, series in run.series.items() if series[-1].update.step >= since}
+    stale = {
+        each for each in run.meant_to_learn if run.tally[each].last_gradient < since and run.holders[each] in stepping
+    }
+    # A backbone or another model that was loaded, or is in eval mode, may be there only to pass a gradient on.
+    trained = {weights[each].model for each in run.holders}
+    meant = {
+        each
+        for each in left
+        if weights[each].settled and not stale and (weights[each].model not in trained or each < max(run.holders))
+    }
+    if left - meant:
+        yield _left_out(run, left - meant, stale)
+    if meant:
+        yield replace(_left_out(run, meant, stale), severity="note")
+
+
+def _left_out(run: RunAnalysis, group: set[int], stale: set[int]) -> Diagnostic:
+    first, updaters = run.tables.weights[min(group)], [*run.tables.updaters.values()]
+    twin = next(
+        (b for a, b in itertools.combinations(updaters, 2) if a.weights == b.weights and a.site != b.site), None
+    )
+    holder = twin or max(reversed(updaters), key=lambda each: len(stale.intersection(each.weights)))
+    detail = f"nothing changed {'them' if len(group) > 1 else 'it'} in {words.count(run.header.steps, 'step')}"
+    advice = "Give the optimizer these parameters, or freeze them if they are to stay fixed."
+    is_later = first.made_at is not None and holder.site is not None and first.made_at > holder.site  # sites count up
+    if first.hidden_in:
+        detail = f"'{first.hidden_in}' calls them, but its parameters() does not list them".replace(
+            "'the model'", "the model"
         )
-        yield replace(found, severity="note") if is_meant else found
-
-
-def _is_upstream(run: RunAnalysis, weight: int) -> bool:
-    """It comes before a weight that is trained, as a pretrained backbone does."""
-    return weight < max(run.holders)
+        advice = "Keep the layers in an nn.ModuleList or nn.ModuleDict."
+    elif twin:
+        detail = "this optimizer holds the same parameters as an earlier one"
+    elif first.sharded and stale:
+        advice = "Build the optimizer after fully_shard, which replaces the parameters."
+    elif is_later:
+        advice = "Build the optimizer after the line that makes them."
+    elif stale:
+        detail = f"the optimizer holds {words.count(len(stale), 'other parameter')}, to which no gradient comes"
+        advice = "Build the optimizer after the model is copied or its layers are replaced."
+    return run.finding(
+        RULE,
+        run.subject(group, "gets", "get") + " a gradient that no optimizer applies",
+        holder.site,
+        min(run.tally[each].first_gradient for each in group),
+        [(first.made_at, "they are made here")],
+        group,
+        detail=detail,
+        help=advice,
+    )
 
 
 def _held_or_new(program: Program) -> set[str] | None:

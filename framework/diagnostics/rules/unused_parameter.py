@@ -72,6 +72,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
                 is_library = site is None or run.tables.sites[site].library is not None
                 yield replace(run.lift(found, iteration), severity="note" if is_library else "warning")
     if weights:
+        is_hidden = any(op.name == "compiled" for each in run.distinct for op in each.seen.ops)
         holder = run.tables.updaters.get(run.holders.get(min(weights), -1))
         found = run.finding(
             RULE,
@@ -79,8 +80,12 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             holder.site if holder else None,
             1,
             weights=weights,
-            detail="no traced op read them, or a compiled region or a custom Function gave them none",
-            help="Use the layer in the forward pass, or remove or freeze it.",
+            detail="the cause may be inside compiled code"
+            if is_hidden
+            else "no traced op on the way to the loss reads them",
+            help="Run it once uncompiled."
+            if is_hidden
+            else "Use the layer in the forward pass, or remove or freeze it.",
         )
         yield replace(found, severity="note") if run.had_gradient else found
 

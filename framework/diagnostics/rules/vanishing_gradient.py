@@ -65,7 +65,27 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     )
 
 
+def _clipped_while_scaled(run: RunAnalysis) -> Iterator[Diagnostic]:
+    scale, clipping = 1.0, None
+    for event in run.events:
+        if event.kind == "backward":
+            scale, clipping = event.scale, None
+        elif event.kind == "read" and "clip_grad" in run.via(event.site) and scale > 1:
+            clipping = event
+        elif event.kind == "unscale" and clipping:
+            message = "The gradients are clipped while they are still scaled, so almost nothing is left of them"
+            detail, advice = (
+                f"the scaler then divides them by {scale:g}",
+                "Call scaler.unscale_(optimizer) before clipping.",
+            )
+            yield run.finding(RULE, message, clipping.site, clipping.step, detail=detail, help=advice)
+            return
+        elif event.kind == "unscale":
+            scale = 1
+
+
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
+    yield from _clipped_while_scaled(run)
     for iteration in run.distinct[:4] if run.is_long(run.header.steps, 1) else ():
         for found in iteration.findings(check, None, run.thresholds):
             weights = {run.numbers[name] for name in found.parameters} & run.meant_to_learn - run.explained

@@ -61,6 +61,16 @@ def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
             vars=[scores.name],
             related=[Related(place.file, place.line, "the loss")] if place and place != maker.op.source else [],
         )
+    if (
+        maker
+        and maker is scores.producer
+        and maker.info.means(Meaning.LOG_SOFTMAX)
+        and loss.info.means(Meaning.PICKS_CLASS)
+    ):
+        given = maker.op.attrs.get("args", maker.op.attrs)
+        if given.get("dim", given.get("axis")) in (0, -2) and len(analysis.shape_of(scores) or ()) == 2:
+            message = f"{words.short_type(maker.op)} normalises over the batch, and {name} wants it over the classes"
+            return RULE.finding(message, maker.op, help="Take it over axis 1.", vars=[scores.name])
     if applies_it or not (
         _is_affine(maker) or (maker is None and not wants_logs and stats and (stats.low < 0 or stats.high > 1))
     ):

@@ -65,6 +65,7 @@ class Census:
         self.numbers = ByIdentity()  # of weights, by tensor
         self.optimizers = ByIdentity()  # their numbers
         self.built, self.frozen_at, self.loaded = ByIdentity(), ByIdentity(), ByIdentity()
+        self.made = ByIdentity()  # for a module: where it was last given a weight, and whether in a forward pass
         self.overflowed = False
         self._places = ByIdentity()  # for a module: its model, and its path there
         self._layers: dict[int, weakref.ref[nn.Module]] = {}
@@ -113,6 +114,8 @@ class Census:
                 if any(held is tensor for held in private.own_parameters(module).values()):
                     self._count(model)
                     return self.numbers.get(tensor)
+        if search and (self._slots or not tensor.requires_grad):
+            return None  # a library's passing copy of a weight
         return self._add(tensor, name or self._names().get(id(tensor), f"parameter_{len(self.weights)}"), None, None)
 
     def updater(self, optimizer: Optimizer) -> int:
@@ -152,6 +155,7 @@ class Census:
         for tensor, number in self.numbers.items():
             old, layer = self.weights[number], self._layers[number]() if number in self._layers else None
             new = replace(old, dtype=dtype_name(tensor), frozen_at=self.frozen_at.get(tensor))
+            new.trainable = tensor.requires_grad
             if layer is not None:
                 model, path = self._places.get(layer)
                 new.name = f"{path}.{old.name.rpartition('.')[2]}".lstrip(".")
@@ -161,6 +165,11 @@ class Census:
             if new != old:
                 self.weights[number] = new
                 self._send("weights", number, new)
+
+    def note_replaced(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self.weights[number].replaced = True
+            self._send("weights", number, self.weights[number])
 
     def schedule(self, scheduler: Any, site: int | None) -> None:
         self._schedules[_innermost(scheduler.optimizer)] = [type(scheduler).__name__, site, 0]
@@ -233,6 +242,8 @@ class Census:
         record.sharded, record.frozen_at = local is not tensor, self.frozen_at.get(tensor)
         if model is not None and layer is not None:
             record.replicated, record.hidden_in = model.replicated, model.hidden_in
+            record.made_at, record.made_in_forward = self.made.get(layer) or (None, False)
+            record.settled = bool(self.loaded.get(layer))
             self._layers[len(self.weights)] = weakref.ref(layer)
         self.numbers[tensor] = number = len(self.weights)
         self.weights.append(record)

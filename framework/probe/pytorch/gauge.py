@@ -37,6 +37,7 @@ class Reading:
     losses: list[Tensor | float] = field(default_factory=list)
     rate: Any = None
     skipped: Tensor | None = None  # a fused optimizer is told by the scaler to do nothing
+    direction: Tensor | None = None  # the gradients at the sampled elements
     clues: Any = None  # to where a NaN in its gradients began
 
 
@@ -65,6 +66,13 @@ class Panel:
         same = reading.views and reading.pointers == [each.data_ptr() for each in weights]
         reading.after = joined(reading.views if same and self._all_views else self._views(weights))
         reading.views = []
+
+    def sample_gradients(self, weights: list[Tensor]) -> Tensor | None:
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
+        alike = (
+            not one.is_sparse and one.stride() == other.stride() for one, other in zip(gradients, weights, strict=True)
+        )
+        return joined(self._views(gradients)) if self._all_views and all(alike) else None
 
     def _views(self, weights: list[Tensor]) -> list[Tensor]:
         return [
@@ -104,7 +112,7 @@ def flush(readings: list[Reading], also: Tensor | None = None) -> tuple[list[Mea
     parts: list[Tensor] = []
     for each in readings:
         scalars = [item for item in (each.rate, each.skipped, *each.losses) if isinstance(item, Tensor)]
-        parts += [part for part in (each.before, each.after, each.norms) if part is not None]
+        parts += [part for part in (each.before, each.after, each.norms, each.direction) if part is not None]
         parts += [item.reshape(1) for item in scalars]
     parts += [] if also is None else [also.reshape(1)]
     if not parts:
@@ -125,12 +133,20 @@ def flush(readings: list[Reading], also: Tensor | None = None) -> tuple[list[Mea
         before, after, gradient = take(len(each.before)), take(len(each.before)), np.array(each.marks, np.float32)
         if each.norms is not None:
             gradient[gradient == 0] = take(len(each.norms))
+        if each.direction is not None:
+            each.update.climb = _cosine(after, before, take(len(before)))
         each.update.rate, skipped, losses = scalar(each.rate), scalar(each.skipped), [*map(scalar, each.losses)]
         each.update.loss = sum(losses) / len(losses) if losses else None
         if not skipped:
             by_panel.setdefault(each.panel, []).append((each, before, after, gradient))
     with np.errstate(all="ignore"):
         return [_measured(panel, rows) for panel, rows in by_panel.items()], scalar(also)
+
+
+@np.errstate(all="ignore")
+def _cosine(after: np.ndarray, before: np.ndarray, gradient: np.ndarray) -> float:
+    update = after - before
+    return float(update @ gradient / np.linalg.norm(update) / np.linalg.norm(gradient))
 
 
 def _measured(panel: Panel, rows: list[tuple[Reading, np.ndarray, np.ndarray, np.ndarray]]) -> Measured:

@@ -34,16 +34,15 @@ class Habits:
         return bool(self._awaited or self._calls_left)
 
     def weight_made(self, module: nn.Module) -> None:
-        if self._watcher.header.steps:
-            site = self._watcher.sites.here()
-            if not self._watcher.sites.via(site).endswith(("from_pretrained", "create_model")):
-                self._fresh[module], self._calls_left = site, _TRIES
+        watcher, site = self._watcher, self._watcher.sites.here()
+        watcher.census.made[module] = site, bool(watcher.tracer.modules)
+        if watcher.header.steps and not watcher.sites.via(site).endswith(("from_pretrained", "create_model")):
+            self._fresh[module], self._calls_left = site, _TRIES
 
     def loaded(self, root: nn.Module) -> None:
         for module in root.modules():
             self._fresh.pop(module)
-            if not self._watcher.header.backward_calls:
-                self._watcher.census.loaded[module] = True
+            self._watcher.census.loaded[module] = True
 
     def called(self, root: nn.Module, has_grad: bool, is_outermost: bool) -> None:
         if not root.training and not has_grad:
@@ -71,8 +70,10 @@ class Habits:
         site = self._watcher.sites.here()
         if next(module.children(), None) is None:  # one layer is set to eval on purpose
             return
-        self._in_eval[module] = site, None
         spell = self._spells.setdefault(site, EvalSpell(site, [], 0))
+        # An evaluation without no_grad shows itself by coming round again, in a run that began in train mode.
+        spell.evaluated |= spell.steps > 0 and spell.step > 1 and self._in_eval.get(module) is not None
+        self._in_eval[module] = site, None
         self._tries[site] = self._tries.get(site, 0) + 1
         if not spell.evaluated and self._tries[site] <= _TRIES:
             self._awaited.append(site)

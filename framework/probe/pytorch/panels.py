@@ -31,6 +31,8 @@ class Panels:
         if weights is None or self._counted != len(self._census.weights):
             items = sorted(self._census.numbers.items(), key=lambda item: item[1])
             weights = [tensor for tensor, _ in items]
+            if self.everyone:
+                self._census.note_replaced({*self.everyone.numbers}.difference(number for _, number in items))
             self.everyone = Panel(-1, [number for _, number in items], weights) if items else None
             self._counted, self._by_hand = len(self._census.weights), None
         return weights

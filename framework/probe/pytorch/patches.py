@@ -64,6 +64,7 @@ class Attachment:
             (DistributedDataParallel, "__init__", self._replicated),
             (torch.amp.GradScaler, "scale", self._scale),
             (torch.amp.GradScaler, "step", self._scaler_step),
+            (torch.amp.GradScaler, "unscale_", self._unscale),
             (torch.utils, "swap_tensors", self._swap),
             (torch, "compile", self._compile),
         ):
@@ -223,8 +224,13 @@ class Attachment:
                 self._safely(self.watcher.tracer.alias, scaled, outputs)
         return scaled
 
+    def _unscale(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        self._safely(self.watcher.note_call, "unscale")
+        return self.switch.aside(original, *args, **kwargs)
+
     def _scaler_step(self, original: Any, scaler: Any, *args: Any, **kwargs: Any) -> Any:
         made = self.watcher.updates_made
+        self._safely(self.watcher.note_call, "unscale")  # it, or a fused optimizer, does that if nobody has
         result = self.switch.aside(original, scaler, *args, **kwargs)
         if self.watcher.updates_made == made and scaler.is_enabled():
             self._safely(self.watcher.step_skipped)

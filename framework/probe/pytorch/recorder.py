@@ -120,7 +120,7 @@ class Tracer(TorchFunctionMode):
         for value in (value for op in ops for value in op.reads if value.tensor and value.seen.weight is None):
             if (tensor := value.tensor()) is not None:
                 is_bare = not isinstance(tensor, nn.Parameter)
-                if not is_bare or value.seen.attribute or not self.census.has_models:
+                if value.seen.attribute or not (is_bare and self.census.has_models):
                     self.census.number(tensor, search=not is_bare, name=value.seen.name)
                 value.seen.weight = value.storage.weight = self.census.numbers.get(tensor)
 
@@ -192,7 +192,7 @@ class Tracer(TorchFunctionMode):
             if in_place:
                 value.storage.note_write(op.order, name, op.site)
                 value.storage.last = value
-            if not value.seen.live and tensor.is_floating_point():
+            if tensor.is_floating_point() and (not value.seen.live or (name in _CUTS and node_of(tensor) is None)):
                 self._explain_cut(value, op, how, grad)
         if grad:
             self._tag(op, results, first)
@@ -231,7 +231,8 @@ class Tracer(TorchFunctionMode):
     def _characterise(self, op: Operation, args: Any, kwargs: Any, is_region: bool) -> None:
         name, source = op.name.strip("_"), op.inputs[0].producer
         op.state = "opaque" if is_region else "flat" if op.name in _FLAT or kwargs.get("rounding_mode") else ""
-        op.ignore_index = kwargs.get("ignore_index")
+        given = kwargs | ({"dim": args[1]} if "softmax" in name and args[1:] else {})
+        op.args = {key: given[key] for key in ("ignore_index", "dim") if type(given.get(key)) is int}
         number = next((each for each in (*args[:2], *kwargs.values()) if isinstance(each, int | float)), None)
         if name == "getitem" and _adds_an_axis(args[1]):
             op.name = "unsqueeze"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from .watcher import Watcher
 
 # Under a mode these leave their fast path in eval mode, and its results differ in the last bits.
 _FAST_IN_EVAL = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+_COMPILER_IS_OFF = "1" in (os.environ.get("TORCH_COMPILE_DISABLE"), os.environ.get("TORCHDYNAMO_DISABLE"))
 
 
 class Switch:
@@ -67,7 +69,7 @@ class Switch:
 
         @functools.wraps(compiled)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not self.is_on:
+            if torch.compiler.is_compiling() or not self.is_on or _COMPILER_IS_OFF:
                 return compiled(*args, **kwargs)
             modules = [each for each in (owner, *args) if isinstance(each, nn.Module)]
             return self._region(self._note_compiled(), compiled, modules, args, kwargs)
@@ -100,7 +102,9 @@ class Switch:
             try:
                 if isinstance(module, _FAST_IN_EVAL) and not module.training:
                     name = type(module).__name__
-                elif private.is_compiled(module) or isinstance(module, torch.jit.ScriptModule):
+                elif isinstance(module, torch.jit.ScriptModule):
+                    name = self._note_compiled("PYTORCH_JIT=0")
+                elif private.is_compiled(module) and not _COMPILER_IS_OFF:
                     name = self._note_compiled()
                 else:
                     return original(module, *args, **kwargs)
@@ -113,12 +117,15 @@ class Switch:
     def _enter(self, module: nn.Module, has_grad: bool) -> str:
         stack, watcher = self._tracer.modules, self._watcher
         model, path = watcher.census.meet(module, stack[-1][1] if stack else None)
+        watcher.header.forward_passes += bool(model and has_grad and module.training and not stack)
+        if watcher.header.forward_passes == 3 and not stack:  # there may never be a backward call
+            watcher.census.refresh()
         is_bare = not stack and not isinstance(module, DistributedDataParallel) and not private.is_compiled(module)
         if model and model.replicated and has_grad and is_bare and (site := watcher.sites.here()) is not None:
             watcher.bypasses.append(site)
         return path
 
-    def _note_compiled(self) -> str:
-        reason = "it is shown as one op; to look inside, run with TORCH_COMPILE_DISABLE=1 or PYTORCH_JIT=0"
+    def _note_compiled(self, setting: str = "TORCH_COMPILE_DISABLE=1") -> str:
+        reason = f"it is shown as one op; to look inside, run with {setting}"
         self._watcher.header.unchecked.setdefault("the inside of compiled code", reason)
         return "compiled"

@@ -126,14 +126,13 @@ class Watcher:
 
         if self.panels.open is not None and (weights := self.panels.open.panel.weights):
             self.panels.open.norms, self.panels.open.marks = measure(weights)
+            if attention.auditing and not self.census.updaters:
+                self.panels.open.direction = self.panels.open.panel.sample_gradients(weights)
         if attention.auditing:
             before, after = self._by_weight(call.before), self._by_weight(measure(self.panels.weights()))
-            leaves = (node.variable for node in call.nodes if hasattr(node, "variable"))
-            others = any(
-                not isinstance(each, torch.nn.Parameter) and self.census.numbers.get(each) is None for each in leaves
-            )
-            kind = "backward" if returned is None else "grad"
-            self.event(Event(kind, self.step, call.site, before=before, after=after, serves_others=others))
+            kind, scale = "backward" if returned is None else "grad", call.scale.get_scale() if call.scale else 1.0
+            others = any(map(self._serves_another, call.nodes))
+            self.event(Event(kind, self.step, call.site, None, before, after, [], others, scale))
             if call.traced is not None:
                 self._finish_trace(call, call.traced, after)
         header.backward_calls, header.backward_site = header.backward_calls + 1, call.site
@@ -251,6 +250,8 @@ class Watcher:
         self._finish_by_hand()
         self.census.refresh()
         self._snapshot()
+        if (wanted := self.attention.wanted_step) and wanted > self.step:
+            self.header.notes.append(f"Step {wanted} was to be traced, but the run ended before it.")
         if self.census.overflowed:
             self.header.unchecked["some weights"] = f"only the first {len(self.census.weights):,} were followed"
         self.flush()
@@ -310,6 +311,13 @@ class Watcher:
             if self._should_stop():
                 raise Enough
 
+    def _serves_another(self, node: Any) -> bool:
+        """It hands a gradient to an input, or to a module's backward hook."""
+        leaf = getattr(node, "variable", None)
+        if leaf is None:
+            return type(node).__name__.startswith("BackwardHook")
+        return not isinstance(leaf, torch.nn.Parameter) and self.census.numbers.get(leaf) is None
+
     def _count_weights(self, call: BackwardRun) -> None:
         """Also those that only a compiled region reads."""
         for node in call.nodes:
@@ -332,17 +340,16 @@ class Watcher:
 
     def _finish_by_hand(self) -> None:
         reading, self.panels.open = self.panels.open, None
-        if reading is None or not reading.marks or (weights := reading.panel.weights) is None:
-            return
-        reading.panel.end(reading, weights)
-        self._pending.append(reading)
-        if not self.census.updaters or self._unstepped > _WITHOUT_STEP:
+        weights = reading.panel.weights if reading and reading.marks else None
+        if reading and weights:
+            reading.panel.end(reading, weights)
+            reading.losses, reading.clues = self._losses[-1:], self._clues[-1:]
+            self._pending.append(reading)
+        if self._unstepped and (not self.census.updaters or self._unstepped > _WITHOUT_STEP):
             self.header.steps += 1
-            reading.losses, reading.clues, self._losses, self._clues = self._losses, self._clues, [], []
-            self._calls.clear()
-        else:
-            reading.losses = self._losses[-1:]
-        self._after_update(weights[0].is_cpu)
+            self._losses, self._clues, self._calls = [], [], []
+        if weights or not self.census.updaters:
+            self._after_update(not weights or weights[0].is_cpu)
 
     def _by_weight(self, measured: tuple[Tensor | None, list[float]], panel: Panel | None = None) -> dict[int, float]:
         panel = panel or self.panels.everyone
