@@ -43,7 +43,8 @@ def build(name: str, device: str) -> tuple[nn.Module, Callable[[], torch.Tensor]
 def main(name: str, device: str) -> None:
     torch.manual_seed(0)
     model, loss = build(name, device)
-    optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 1e-4)
+    weights = [each for each in model.parameters() if each.requires_grad]
+    optimizer = torch.optim.SGD(weights, 1e-3, momentum=0.9) if name == "MLP" else torch.optim.AdamW(weights, 1e-4)
     for line in sys.stdin:
         start = time.perf_counter()
         for _ in range(int(line)):

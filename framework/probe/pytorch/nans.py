@@ -16,7 +16,7 @@ from .. import private
 from ..origins import Suspect, is_risky
 from ..tape import Operation
 from .recorder import TAG
-from .tensors import Unseen, node_name, nodes_behind, read, summary
+from .tensors import node_name, nodes_behind, read, summary, unseen
 
 _MOST_HOOKS, _LONGEST_WALK = 32, 300
 _SINGULAR = (
@@ -32,7 +32,7 @@ class Place:
     data: str | None  # the name of an input that depends on no weight, if it has one
 
 
-Hooked = list[tuple[Place, list[Tensor]]]
+Hooked = list[tuple[Place, list[Any]]]
 
 
 class Pattern:
@@ -122,12 +122,11 @@ def in_gradient(hooked: Hooked) -> Suspect:
 
 def _noting(place: Place, hooked: Hooked) -> Any:
     def note(passed: Any, given: Any) -> None:
-        with Unseen():
-            ends = [[each for each in side if type(each) is Tensor and not each.is_sparse] for side in (given, passed)]
-            if all(ends):
-                hooked.append((place, [sum((each * 0).sum().real for each in side) for side in ends]))  # type: ignore[misc]
+        ends = [[each for each in side if type(each) is Tensor and not each.is_sparse] for side in (given, passed)]
+        if all(ends):
+            hooked.append((place, [sum((each * 0).sum().real for each in side) for side in ends]))
 
-    return note
+    return lambda passed, given: unseen(note, (passed, given))
 
 
 def _place(op: Operation) -> Place:

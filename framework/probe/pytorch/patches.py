@@ -141,8 +141,7 @@ class Attachment:
         try:
             switch.settle()
             call = BackwardRun(losses, watcher.sites.here(), inputs, bool(retains))
-            self._safely(watcher.before_backward, call)
-            self._safely(self.habits.backward)
+            self._safely(self._before_backward, call)
             try:
                 returned = run()
             except Exception as error:
@@ -153,6 +152,10 @@ class Attachment:
         finally:
             switch.in_backward = False
             switch.settle()
+
+    def _before_backward(self, call: BackwardRun) -> None:
+        self.watcher.before_backward(call)
+        self.habits.backward()
 
     def _is_recording_cuda_graph(self) -> bool:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
@@ -175,15 +178,13 @@ class Attachment:
             return None
         self._step, self.switch.in_update = _step_frame(), True
         self.switch.settle()
-        reading = self._reading = self._safely(self.watcher.before_step, optimizer)
-        if reading is None:
+        closure = kwargs.get("closure", args[1] if args[1:] else None)  # the first is the optimizer itself
+        reading = self._reading = self._safely(self.watcher.before_step, optimizer, callable(closure))
+        if reading is None or not callable(closure):
             return None
-        if callable(kwargs.get("closure")):
-            return args, kwargs | {"closure": self._closure(kwargs["closure"], reading)}
-        if args[1:] and callable(args[1]):  # the first is the optimizer itself
-            return (args[0], self._closure(args[1], reading), *args[2:]), kwargs
-        self._safely(self.watcher.gradients_ready, reading)
-        return None
+        if "closure" in kwargs:
+            return args, kwargs | {"closure": self._closure(closure, reading)}
+        return (args[0], self._closure(closure, reading), *args[2:]), kwargs
 
     def _closure(self, closure: Callable[..., Any], reading: Reading) -> Callable[..., Any]:
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -213,7 +214,7 @@ class Attachment:
             self.switch.settle()
 
     def _zero_grad(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        self._safely(self.watcher.note_call, "clear")
+        self.watcher.note_call("clear")
         return self.switch.aside(original, *args, **kwargs)
 
     def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:

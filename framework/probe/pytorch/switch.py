@@ -39,6 +39,8 @@ class Switch:
         is_free = self.is_on and not (self._aside or self.in_backward or self.in_update)
         wants_mode = is_free and self._watcher.attention.auditing
         wants_calls = wants_mode or (is_free and self._habits.is_listening)
+        if not (wants_calls or self._sees_calls):
+            return
         if wants_calls != self._sees_calls:
             self._sees_calls = wants_calls
             nn.Module.__call__ = self._calling() if wants_calls else self._module_call  # type: ignore[method-assign]

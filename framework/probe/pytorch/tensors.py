@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,22 +12,20 @@ from .. import private
 
 _BITS = {1: torch.int8, 2: torch.int16}
 _PLAIN = (Tensor, nn.Parameter)
+# Looked up once, since every step needs them several times.
+_without_function_modes, _without_dispatch = private.without_function_modes.target, private.without_dispatch.target
+_grad_switch = private.grad_switch.target
 
 
-class Unseen:
-    """A context in which our own ops reach no mode and build no graph."""
-
-    def __enter__(self) -> None:
-        self._guards = private.without_function_modes(), private.without_dispatch()
-        for guard in self._guards:
-            guard.__enter__()
-        self._grad = torch.is_grad_enabled()
-        private.grad_switch(False)
-
-    def __exit__(self, *_: object) -> None:
-        private.grad_switch(self._grad)
-        for guard in reversed(self._guards):
-            guard.__exit__(None, None, None)
+def unseen(work: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Call it so that its ops reach no mode and build no graph."""
+    had_grad = torch.is_grad_enabled()
+    with _without_function_modes(), _without_dispatch():
+        _grad_switch(False)
+        try:
+            return work(*args)
+        finally:
+            _grad_switch(had_grad)
 
 
 def tensors_in(held: Any, depth: int = 3) -> Iterator[Tensor]:
@@ -57,14 +55,16 @@ def plain(tensor: Tensor) -> Tensor | None:
     return None if tensor.is_floating_point() and tensor.element_size() == 1 else tensor
 
 
-def summary(tensor: Tensor) -> tuple[Tensor, ...] | None:
-    """Norm, low and high, on the device."""
+def summary(tensor: Tensor) -> tuple[Any, ...] | None:
+    """Norm, low and high, on the device. On the CPU they are read at once: thousands of tiny tensors between the
+    large ones would keep the allocator from handing memory back."""
     numbers = plain(tensor)
     if numbers is None or not numbers.numel():
         return None
     if not numbers.is_floating_point():
         numbers = numbers.float()
-    return norm(numbers), *torch.aminmax(numbers)
+    found = norm(numbers), *torch.aminmax(numbers)
+    return tuple(each.item() for each in found) if numbers.is_cpu else found
 
 
 def norm(numbers: Tensor) -> Tensor:
@@ -97,9 +97,11 @@ def joined(parts: Sequence[Tensor], join: Any = torch.cat) -> Tensor:
         return join([each.to(device, non_blocking=True) for each in parts])
 
 
-def read(scalars: Sequence[Tensor]) -> list[float]:
+def read(scalars: Sequence[Tensor | float]) -> list[float]:
     """With one synchronisation."""
-    return joined(scalars, torch.stack).tolist() if scalars else []
+    tensors = [each for each in scalars if isinstance(each, Tensor)]
+    numbers = iter(joined(tensors, torch.stack).tolist() if tensors else ())
+    return [next(numbers) if isinstance(each, Tensor) else each for each in scalars]
 
 
 def digest(weight: Tensor) -> Tensor | None:

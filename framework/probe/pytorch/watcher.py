@@ -21,9 +21,9 @@ from .gauge import Panel, Reading
 from .nan_log import Clues, NanLog
 from .panels import Panels
 from .recorder import Tracer
-from .tensors import Unseen, digest, joined, nodes_behind, plain
+from .tensors import digest, joined, nodes_behind, plain, unseen
 
-_BATCH, _PATIENCE = 16, 0.1  # the steps, and the seconds, for which numbers may wait on the device
+_BATCH, _PATIENCE = 64, 0.1  # the steps, and the seconds, for which numbers may wait on the device
 _WITHOUT_STEP = 256  # after so many backward calls with no optimizer's step, each counts as one
 _MOST_EVENTS, _MOST_PATTERNS = 2000, 64
 
@@ -84,8 +84,7 @@ class Watcher:
 
     def safely(self, work: Callable[..., Any], *args: Any) -> Any:
         try:
-            with Unseen():
-                return work(*args)
+            return unseen(work, args)
         except Exception as error:  # whatever is wrong here, the user's call must not suffer
             self._fault(error)
             return None
@@ -161,7 +160,7 @@ class Watcher:
             failure.graph = self._send_graph(call, call.traced, {})
         self.failure = failure
 
-    def before_step(self, optimizer: Optimizer) -> Reading | None:
+    def before_step(self, optimizer: Optimizer, has_closure: bool) -> Reading | None:
         weights = [each for group in optimizer.param_groups for each in group["params"]]
         number, panel = self.panels.of(optimizer, weights)
         if panel is None:
@@ -176,11 +175,13 @@ class Watcher:
             else max((float(each) for each in rates if each is not None), default=None)
         )
         reading.skipped = getattr(optimizer, "found_inf", None)
+        if not has_closure:
+            self.gradients_ready(reading, weights)
         return reading
 
-    def gradients_ready(self, reading: Reading) -> None:
+    def gradients_ready(self, reading: Reading, weights: list[Tensor] | None = None) -> None:
         """The optimizer is about to use them."""
-        reading.norms, reading.marks = gauge.gradients(reading.panel.weights or [])
+        reading.norms, reading.marks = gauge.gradients(weights or reading.panel.weights or [])
         if self._should_stop is None or reading.norms is None or reading.norms.isfinite().all():
             return
         if reading.skipped is None or not reading.skipped.any():
