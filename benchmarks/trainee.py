@@ -1,14 +1,15 @@
 """The script that the `watching` benchmark runs, watched and not: `trainee.py MODEL DEVICE`.
 
-For each number on standard input it takes that many steps, and prints their mean time and its peak memory.
+For each number on standard input it takes that many steps, and prints their mean time and their peak memory.
 """
 
 from __future__ import annotations
 
-import resource
+import re
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -51,12 +52,20 @@ def main(name: str, device: str) -> None:
             optimizer.zero_grad()
             loss().backward()
             optimizer.step()
-        if device == "cpu":
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        else:
+        if device == "cuda":
             torch.cuda.synchronize()
-            peak = torch.cuda.max_memory_allocated() / 2**20
-        print((time.perf_counter() - start) / int(line), peak, flush=True)
+        print((time.perf_counter() - start) / int(line), peak_since_last_asked(device), flush=True)
+
+
+def peak_since_last_asked(device: str) -> float:
+    """In MiB."""
+    if device == "cuda":
+        peak = torch.cuda.max_memory_allocated() / 2**20
+        torch.cuda.reset_peak_memory_stats()
+        return peak
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak
 
 
 if __name__ == "__main__":

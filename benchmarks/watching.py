@@ -50,11 +50,13 @@ def figures(name: str, device: str) -> list[Figure]:
 
     label, peer = f"watching {name} on {device}", "unwatched"
     (watched, plain), (traced, untraced) = seconds(later), seconds(first[1:3])
-    (_, peak), (_, plain_peak) = later[-1]
+    peak, plain_peak = (max(row[side][1] for row in later) for side in (0, 1))
+    traced_peak, first_peak = (max(row[side][1] for row in first) for side in (0, 1))
     found = [
         Figure(f"{label}: a step", watched, plain, peer, at_most=target),
         Figure(f"{label}: a traced step", traced, untraced, peer, at_most=2),
         Figure(f"{label}: peak memory", peak, plain_peak, peer, "MiB", 1.05),
+        Figure(f"{label}: peak memory of the first steps", traced_peak, first_peak, peer, "MiB"),
     ]
     if steps > 1:
         found.append(

@@ -232,4 +232,5 @@ class Header:
 
 def as_json(record: Any) -> dict[str, Any]:
     """Without the fields that are at their defaults."""
-    return {key: value for key, value in vars(record).items() if value is not getattr(type(record), key, ...)}
+    defaults = vars(type(record))
+    return {key: value for key, value in vars(record).items() if key not in defaults or value is not defaults[key]}

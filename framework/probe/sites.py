@@ -34,7 +34,7 @@ class Sites:
         self._send, self._own = send, own
         self.all: list[Site] = []
         self._owners: dict[str, str] = {}
-        self._by_stack: dict[tuple[Any, ...], int | None] = {}
+        self._by_stack: dict[int, int | None] = {}
         self._by_lines: dict[tuple[Any, ...], int] = {}
         self._codes: dict[int, CodeType] = {}  # keeps the ids in the keys from being used again
         self._files: set[str] = set()
@@ -56,7 +56,7 @@ class Sites:
         while frame is not None:
             key += id(frame.f_code), frame.f_lasti
             frame = frame.f_back
-        stack = tuple(key)
+        stack = hash(tuple(key))
         if stack not in self._by_stack:
             if len(self._by_stack) > _MOST_SITES:
                 self._by_stack.clear()

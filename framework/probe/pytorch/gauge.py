@@ -15,9 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .. import private
 from ..records import ABSENT, FROZEN, Update
 from .tensors import joined, norms, plain
 
+_version = private.version.target
 _SAMPLE = 256
 _UNDONE = 0.05  # an update of which less is left at the next step has been taken back
 
@@ -28,9 +30,7 @@ class Reading:
 
     update: Update
     panel: Panel
-    views: list[Tensor]
     before: Tensor
-    pointers: list[int]
     after: Tensor | None = None
     norms: Tensor | None = None
     marks: list[float] = field(default_factory=list)  # ABSENT or FROZEN for a weight without a norm, and else 0
@@ -50,35 +50,41 @@ class Panel:
         self._plans = [_plan(each) for each in weights]
         self._all_views = all(direct for _, _, direct in self._plans)
         self.starts = np.cumsum([0, *(size for size, _, _ in self._plans)])[:-1]
-        self.last: tuple[np.ndarray, np.ndarray] | None = None  # the sample before the last step, and that step's size
+        self.drifts = False  # something other than the optimizer has changed them
+        # Of the last step that was read: the samples before and after it, and its size.
+        self.last: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        self._latest: tuple[Tensor, list[int]] | None = None
 
     @property
     def weights(self) -> list[Tensor] | None:
         """None once one is gone."""
-        weights = [ref() for ref in self._refs]
-        return None if any(each is None for each in weights) else weights  # type: ignore[return-value]
+        weights = [each for ref in self._refs if (each := ref()) is not None]
+        return weights if len(weights) == len(self._refs) else None
 
-    def begin(self, update: Update, weights: list[Tensor]) -> Reading:
-        views = self._views(weights)
-        return Reading(update, self, views, joined(views), [each.data_ptr() for each in weights])
+    def begin(self, update: Update, weights: list[Tensor], is_looking: bool = True) -> Reading:
+        """Where only the optimizer has been seen to write them, the last step's sample still holds."""
+        if not is_looking and not self.drifts and self._latest and self._latest[1] == [*map(_version, weights)]:
+            return Reading(update, self, self._latest[0])
+        return Reading(update, self, self._sample(weights))
 
     def end(self, reading: Reading, weights: list[Tensor]) -> None:
-        same = reading.views and reading.pointers == [each.data_ptr() for each in weights]
-        reading.after = joined(reading.views if same and self._all_views else self._views(weights))
-        reading.views = []
+        reading.after = self._sample(weights)
+        self._latest = reading.after, [*map(_version, weights)]
 
     def sample_gradients(self, weights: list[Tensor]) -> Tensor | None:
         gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
         alike = (
             not one.is_sparse and one.stride() == other.stride() for one, other in zip(gradients, weights, strict=True)
         )
-        return joined(self._views(gradients)) if self._all_views and all(alike) else None
+        return self._sample(gradients) if self._all_views and all(alike) else None
 
-    def _views(self, weights: list[Tensor]) -> list[Tensor]:
-        return [
-            each.as_strided((size,), (stride,)) if direct else _copied(each, size, stride)
-            for each, (size, stride, direct) in zip(weights, self._plans, strict=True)
-        ]
+    def _sample(self, weights: list[Tensor]) -> Tensor:
+        return joined(
+            [
+                each.as_strided((size,), (stride,)) if direct else _copied(each, size, stride)
+                for each, (size, stride, direct) in zip(weights, self._plans, strict=True)
+            ]
+        )
 
 
 def gradients(
@@ -158,10 +164,13 @@ def _measured(panel: Panel, rows: list[tuple[Reading, np.ndarray, np.ndarray, np
 
     step, weight = squares(after - before), squares(before)
     weight = np.where(weight == 0, step, weight)
-    first, first_step = panel.last or (before[0], np.zeros(len(panel.starts)))
-    left = squares(before - np.vstack([first, before[:-1]]))
-    undone = left < _UNDONE**2 * np.vstack([first_step, step[:-1]])
-    panel.last = before[-1].copy(), step[-1]
+    first, first_after, first_step = panel.last or (before[0], before[0], np.zeros(len(panel.starts)))
+    panel.drifts |= not np.array_equal(before, np.vstack([first_after, after[:-1]]))
+    undone = np.zeros(step.shape, bool)
+    if panel.drifts:
+        left = squares(before - np.vstack([first, before[:-1]]))
+        undone = left < _UNDONE**2 * np.vstack([first_step, step[:-1]])
+    panel.last = before[-1].copy(), after[-1].copy(), step[-1]
     active = gradient >= 0
     sizes = np.sqrt(np.where(active, step, 0).sum(1) / np.where(active, weight, 0).sum(1).clip(1e-300))
     for reading, size in zip(readings, sizes.tolist(), strict=True):

@@ -313,7 +313,10 @@ def _stack() -> Iterator[FrameType]:
 
 def _step_frame() -> FrameType | None:
     """That of the function in torch which calls the hooks."""
-    return next((frame for frame in _stack() if frame.f_code.co_name == "wrapper"), None)
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and frame.f_code.co_name != "wrapper":
+        frame = frame.f_back
+    return frame
 
 
 def _leave_child() -> None:

@@ -167,7 +167,8 @@ class Watcher:
             return None
         if self.header.steps == 0 and self._next_snapshot == 1:
             self._snapshot()
-        reading = panel.begin(Update(0, number, panel.layout, self.sites.here(), None, None), weights)
+        update = Update(0, number, panel.layout, self.sites.here(), None, None)
+        reading = panel.begin(update, weights, self.attention.auditing)
         rates = [group.get("lr") for group in optimizer.param_groups]
         reading.rate = (
             rates[0].clone()
@@ -222,12 +223,13 @@ class Watcher:
 
     def note_call(self, kind: str, weights: Sequence[int] = ()) -> None:
         """Any other call of the loop."""
-        site, last = self.sites.here(), self._last_event
         if kind == "clear" and len(self._calls) < _MOST_EVENTS:
-            self._calls.append(site)
-        has_begun = self.header.backward_calls or self.header.steps
+            self._calls.append(kind)
+        if not self.attention.auditing or not (self.header.backward_calls or self.header.steps):
+            return
+        site, last = self.sites.here(), self._last_event
         written = last.weights if last and (last.kind, last.site) == (kind, site) else None
-        if self.attention.auditing and has_begun and (written is None or (weights and len(written) < 4)):
+        if written is None or (weights and len(written) < 4):
             self.event(Event(kind, self.step, site, weights=[*weights, *(written or ())]))
 
     def event(self, event: Event) -> None:
@@ -269,7 +271,7 @@ class Watcher:
         numbers = plain(loss)
         if numbers is None or not numbers.numel():
             return
-        numbers = numbers.detach() if numbers.numel() == 1 else numbers.mean()
+        numbers = numbers if numbers.numel() == 1 else numbers.mean()
         value: Any = numbers.item() if numbers.is_cpu else numbers.clone() if self._losses else self.flush(numbers)
         if len(self._losses) < _WITHOUT_STEP:
             self._losses.append(value)
@@ -337,7 +339,6 @@ class Watcher:
             if self._next_snapshot == 1:
                 self._snapshot()
             self.panels.open = panel.begin(Update(self.step, BY_HAND, panel.layout, site, None, None), weights)
-            self.panels.open.views = []  # they would keep the weights' memory alive
 
     def _finish_by_hand(self) -> None:
         reading, self.panels.open = self.panels.open, None
