@@ -107,8 +107,8 @@ class Sites:
         return (frame for frame in _frames() if self.owner(frame.f_code.co_filename) == _USER)
 
     def caller(self) -> FrameType | None:
-        """The innermost frame that is not ours."""
-        return next(_frames(), None)
+        """The innermost frame that is neither ours nor another mode's."""
+        return next((frame for frame in _frames() if frame.f_code.co_name != "__torch_function__"), None)
 
     def variables(self) -> Iterator[tuple[str, Any]]:
         """What the user's running code has names for, outermost first."""

@@ -32,3 +32,19 @@ def test_an_update_that_makes_a_new_tensor_is_listed_as_not_checked():
             w = (w - 0.1 * w.grad).detach().requires_grad_()
     assert not watched.report.diagnostics and "Watched 40 steps" in str(watched.report)
     assert str(watched.report).endswith("not checked: some updates.")
+
+
+def test_a_default_device_begins_and_ends_where_the_script_says():
+    def train():
+        torch.ones(1, device="cpu", requires_grad=True).backward()
+
+    with framework.watch():
+        with torch.device("meta"):
+            train()
+            assert torch.ones(1).is_meta
+        assert torch.ones(1).is_cpu
+        torch.set_default_device("meta")
+        train()
+        torch.set_default_device(None)
+        assert torch.ones(1).is_cpu
+    assert not torch.overrides.has_torch_function((torch.ones(1),))

@@ -49,8 +49,8 @@ class Switch:
             for _ in modes:
                 private.pop_mode()
             others = [each for each in modes if each is not self._tracer]
-            # Below the user's modes, which pop the top one when they end, but above the default device's.
-            below = sum(type(each).__name__ == "DeviceContext" for each in others[:1])
+            # Below the user's modes, which pop the top one when they end, but above set_default_device's.
+            below = sum(hasattr(each, "old_device") for each in others[:1])
             for each in (*others[:below], *[self._tracer] * wants_mode, *others[below:]):
                 private.push_mode(each)
 
