@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from pathlib import Path
 
-from framework.diagnostics.rule import rules
+from framework.diagnostics.rule import Rule, rules
 from framework.ops.table import op_rows
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -31,15 +31,19 @@ def ops_page() -> str:
     return "\n".join(lines) + "\n"
 
 
+def _needs(rule: Rule) -> str:
+    return "[a watched run](watch.md)" if rule.runs_only else "numbers" * rule.needs_numbers
+
+
 def codes_page() -> str:
     every = [rule for rule, _ in rules().values()]
     lines = [
         GENERATED,
         "# Diagnostic codes\n",
         "`stopgrad explain CODE` prints the same. See also [How findings are decided](diagnostics.md).\n",
-        "| code | severity | needs numbers |",
+        "| code | severity | needs |",
         "|---|---|---|",
-        *(f"| [{rule.code}](#{rule.code}) | {rule.severity} | {'yes' * rule.needs_numbers} |" for rule in every),
+        *(f"| [{rule.code}](#{rule.code}) | {rule.severity} | {_needs(rule)} |" for rule in every),
     ]
     for rule in every:
         lines += [f"\n## {rule.code}\n", rule.summary, f"\n```python\n{rule.example_code}\n```\n"]

@@ -19,6 +19,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     rule = find_rule(args.code)
     needs = " It is only checked when every input has a value." if rule.needs_numbers else ""
+    needs += " Only `stopgrad watch` can see it." * rule.runs_only
     print(f"{rule.severity}[{rule.code}]", textwrap.fill(rule.summary + needs, 100), sep="\n", end="\n\n")
     print(f"Example, in {'PyTorch' if rule.example_is_torch else 'the text form'}:", end="\n\n")
     print(textwrap.indent(rule.example_code, "    "), end="\n\n")

@@ -81,7 +81,7 @@ class Exits:
         }
         for left in reversed(self._left) if tensor.is_floating_point() else ():
             lines = [] if left.site is None else self._sites.all[left.site].lines[:2]
-            is_same = left.number is None or (not tensor.dim() and tensor.is_cpu and _close(tensor.item(), left.number))
+            is_same = left.number is None or (not tensor.dim() and _close(tensor.item(), left.number))
             is_same |= tensor.requires_grad  # a loss that is made to look as if it had a history
             is_spent = left.value.producer is not None and left.value.producer.earlier is not None
             if is_same and not is_spent and any((line.file, line.function) in running for line in lines):
