@@ -139,7 +139,9 @@ class RunAnalysis:
     def starved(self) -> set[int]:
         """Meant to learn, yet never given a gradient, nor changed in another way as a teacher's average is."""
         never = self.meant_to_learn - self.had_gradient - self.changed
-        return never if self.is_long(self.header.backward_calls, 1) else set()
+        calls, is_short = self.header.backward_calls, not self.history.updates
+        never = {each for each in never if is_short or self.tally[each].steps + self.tally[each].turns}  # not new
+        return never if self.is_long(calls, 1) else set()
 
     def summary(self, weights: Iterable[int]) -> str:
         return words.by_module([self.names[each] for each in sorted(weights)], [*self.names.values()])

@@ -155,9 +155,11 @@ def _states(run: RunAnalysis) -> dict[str, ParameterState]:
     states: dict[str, ParameterState] = {}
     for number, weight in run.tables.weights.items():
         tally = run.tally[number]
+        if weight.model is None and (weight.replaced or number not in run.trainable) and states:
+            continue  # a passing copy
         if number in run.had_gradient:
             states[weight.name] = ParameterState(True, "learns" if tally.nonzero or not tally.gradients else "zero")
-        elif number not in run.fleeting:
+        else:
             state = "frozen" if number not in run.trainable else "blocked" if run.names[number] in cut else "unused"
             states.setdefault(weight.name, ParameterState(False, state))
     return states

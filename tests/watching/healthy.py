@@ -385,3 +385,17 @@ def first_order_meta_learning():
         for slow, p in zip(model.parameters(), fast.parameters(), strict=True):
             slow.data.lerp_(p.data, 0.5)
     return model
+
+
+@case
+def grows_a_parameter_inside_its_optimizer():
+    centres, (x, _) = [nn.Parameter(torch.randn(4, 8))], data()
+    optimizer = torch.optim.SGD(centres, 0.1)
+
+    def grow(step):
+        if step % 10 == 0:
+            centres.append(nn.Parameter(torch.cat([centres[-1].data, centres[-1].data[:2] + 0.1])))
+            optimizer.param_groups[0]["params"] = centres[-1:]
+
+    fit(optimizer, lambda step: torch.cdist(x, centres[-1]).min(1).values.square().mean(), after=grow)
+    return nn.ParameterList(centres)

@@ -213,7 +213,11 @@ FSDP = (
     [
         ({"setup": FSDP}, None, "4 of 4 trainable parameters get a gradient."),
         ({"setup": FSDP + "\nmodel[1].forward = torch.Tensor.detach"}, "gradient-blocked", "'0.weight' and '0.bias'"),
-        ({"setup": DDP, "loss": "model.module(x).square().mean()"}, "replicas-differ", "train.py:11"),
+        (
+            {"setup": DDP, "loss": "model.module(x).square().mean()", "end": "del model, optimizer, loss"},
+            "replicas-differ",
+            "train.py:11",
+        ),
         (
             {"setup": "model[0].spare = nn.Linear(1, 1)\n" + DDP},
             "backward-failed",
@@ -228,7 +232,9 @@ FSDP = (
     ids=["fsdp", "fsdp with a cut", "round the wrapper", "unused parameter", "nan on one rank"],
 )
 def test_two_ranks_give_one_report(changes, code, said):
+    end = changes.pop("end", "")
     script(**changes, after="step < 20 or dist.barrier()")
+    Path("train.py").write_text(Path("train.py").read_text() + end)
     done = watch("train.py", launcher=TORCHRUN)
     assert [each.code for each in report().findings] == [code] * bool(code), str(report())
     assert said in str(report()) and done.stdout.count("on each of 2 ranks") == 1

@@ -32,7 +32,10 @@ RULE = Rule(
 )
 
 _CARRIED = "It is carried over from an earlier step: detach() it before this step uses it."
-_COMPUTED_ONCE = "It is computed once and used in several steps: compute it again in each step, or make it a leaf."
+_COMPUTED_ONCE = (
+    "It is computed once and used in several steps. Compute it again in each step if what made it should learn, "
+    "and else detach() it."
+)
 _TWO_LOSSES = (
     "Use its detach() in the loss that should not train what made it. If both should, add the two losses and call "
     "backward once, or pass retain_graph=True to the first call."

@@ -41,7 +41,8 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
 
 def _no_backward(run: RunAnalysis) -> Iterator[Diagnostic]:
     for number, updater in run.tables.updaters.items() if not run.has("not-in-optimizer") else ():
-        weights, steps = {*updater.weights} & run.trainable, run.history.made[number]
+        weights = {*updater.weights} & run.trainable
+        steps = max((run.tally[each].steps for each in weights), default=0)
         if not weights or not weights.isdisjoint(run.had_gradient | run.changed | run.explained):
             continue
         subject = run.subject(weights, "never changes", "never change")

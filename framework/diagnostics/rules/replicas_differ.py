@@ -27,7 +27,7 @@ RULE = Rule(
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    mine = {each.step: each.digests for each in run.tables.snapshots}
+    mine = {each.step: each.digests for each in run.tables.snapshots if each.digests}  # the last may be late
     for other in (each.tables for each in run.others if each.tables is not run.tables):
         numbers = {weight.name: number for number, weight in other.weights.items()}
         alike = {n: numbers[w.name] for n, w in run.tables.weights.items() if w.name in numbers and not w.sharded}
@@ -40,7 +40,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
                 and theirs in each.digests
             }
             for each in other.snapshots
-            if each.step in mine
+            if each.step in mine and each.digests
         }
         steps = sorted(apart)
         if len(steps) < 3:

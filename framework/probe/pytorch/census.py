@@ -107,7 +107,8 @@ class Census:
                 for key, held in private.own_parameters(part).items():
                     if held is tensor and (id(part), key) in self._slots:
                         return self._slots[id(part), key]
-        for searched in (False, True) if search else ():
+        rounds = () if not search else (False,) if modules else (False, True)  # a module that is called has been met
+        for searched in rounds:
             if searched:
                 self._search([])
             for module, (model, _) in self._places.items():
@@ -166,6 +167,12 @@ class Census:
                 self.weights[number] = new
                 self._send("weights", number, new)
 
+    def close(self) -> None:
+        """An optimizer may be gone by now, and its schedule has moved since it was last sent."""
+        self.refresh()
+        for number, record in enumerate(self.updaters):
+            self._send("updaters", number, record)
+
     def note_replaced(self, numbers: Iterable[int]) -> None:
         for number in numbers:
             self.weights[number].replaced = True
@@ -177,6 +184,8 @@ class Census:
     def advance(self, scheduler: Any) -> None:
         if schedule := self._schedules.get(_innermost(scheduler.optimizer)):
             schedule[2] += 1
+            if (number := self.optimizers.get(_innermost(scheduler.optimizer))) is not None:
+                self.updaters[number].scheduler_steps = schedule[2]
 
     def replicate(self, wrapper: nn.Module) -> None:
         if place := self._places.get(wrapper.module):

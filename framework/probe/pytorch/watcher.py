@@ -251,7 +251,7 @@ class Watcher:
 
     def close(self) -> None:
         self._finish_by_hand()
-        self.census.refresh()
+        self.census.close()
         self._snapshot()
         if (wanted := self.attention.wanted_step) and wanted > self.step:
             self.header.notes.append(f"Step {wanted} was to be traced, but the run ended before it.")
@@ -361,7 +361,7 @@ class Watcher:
         return dict(zip(present, measured[0].tolist(), strict=False))
 
     def _snapshot(self) -> None:
-        self._next_snapshot = max(2, 4 * self.header.steps)
+        self._next_snapshot = max(2, 2 * self.header.steps)
         sums = {number: each for tensor, number in self.census.numbers.items() if (each := digest(tensor)) is not None}
         digests = joined([each.int() for each in sums.values()], torch.stack).tolist() if sums else []
         self.send("snapshots", None, Snapshot(self.header.steps, dict(zip(sums, digests, strict=True))))
