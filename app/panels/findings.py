@@ -54,7 +54,7 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
             )
         if diagnostic.op:
             st.button("Show in graph", key=f"fly-{index}", on_click=_fly, args=(bench, index))
-        if diagnostic.parameters:
+        if diagnostic.parameters and bench.program.global_block().has_var(diagnostic.parameters[0]):
             st.button("Why?", key=f"why-{index}", on_click=variables.ask, args=(bench, diagnostic.parameters[0]))
         if fix:
             with st.popover("Code", key=f"code-{index}"):

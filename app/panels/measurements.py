@@ -102,7 +102,7 @@ def _terms(bench: Workbench) -> None:
 
 def _check(bench: Workbench) -> None:
     with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
-        name = st.selectbox("Parameter", [*bench.report.parameters], format_func=markup.label, key="checked")
+        name = st.selectbox("Parameter", [*bench.answers.first_reads()], format_func=markup.label, key="checked")
         st.button("Check", on_click=session.guarded(check_gradient), args=(bench, name), disabled=name is None)
     check = bench.now.check
     if check and check.parameter == name:

@@ -27,7 +27,9 @@ def show(bench: Workbench) -> None:
         return
     # Within a state, in the order in which the program reads them.
     read_at = bench.answers.first_reads()
-    states = sorted(report.parameters.items(), key=lambda item: (order.index(item[1].state), read_at[item[0]]))
+    states = sorted(
+        report.parameters.items(), key=lambda item: (order.index(item[1].state), read_at.get(item[0], math.inf))
+    )
     shown, first = states, 0
     markup.show(markup.heading("Parameters"))
     if len(states) > ROWS:

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     given = inputs.read_inputs(args)
+    given.program.run = None  # of a watched run, it is the one step that runs
     structure = diagnose_graph(given.graph, args.loss, why_no_run="the program was not run")
     if structure.analysis.reach.missing or structure.analysis.failures:
         print(structure.report)

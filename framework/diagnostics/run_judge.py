@@ -38,25 +38,24 @@ class RunJudge:
     def __init__(self, thresholds: Thresholds | None = None) -> None:
         self._thresholds = thresholds or Thresholds()
         self._kept: dict[int, dict[int, Iteration]] = {}
-        self.analyses: list[RunAnalysis] = []
 
     def report(self, run: WatchedRun) -> Report:
-        self.analyses = [
+        analyses = [
             RunAnalysis(rank, run.ranks, self._thresholds, self._kept.setdefault(rank.tables.header.rank, {}))
             for rank in run.ranks
         ]
-        for analysis in self.analyses:
+        for analysis in analyses:
             for code in ORDER:
                 module = importlib.import_module(f"framework.diagnostics.rules.{code.replace('-', '_')}")
                 analysis.found += [*module.check_run(analysis)]
-        first = self.analyses[0]
-        found = sorted(_merged(self.analyses), key=lambda each: (_SEVERITIES.index(each.severity), each.step or 0))
-        skipped = [each for analysis in self.analyses for each in (*_unchecked(analysis), *analysis.skipped)]
+        first = analyses[0]
+        found = sorted(_merged(analyses), key=lambda each: (_SEVERITIES.index(each.severity), each.step or 0))
+        skipped = [each for analysis in analyses for each in (*_unchecked(analysis), *analysis.skipped)]
         if (absent := first.header.ranks - len(run.ranks)) > 0:
             skipped.append(
                 Skipped("the other ranks", f"{absent} of {first.header.ranks} have not written to this file")
             )
-        endings = [each.header.ending or "running" for each in self.analyses]
+        endings = [each.header.ending or "running" for each in analyses]
         ending = next((each for each in ("failed", "killed", "interrupted", "running") if each in endings), endings[0])
         states = _states(first)
         notes = [_extent(first), *first.header.notes]
@@ -65,21 +64,15 @@ class RunJudge:
 
 def diagnose_run(run: WatchedRun, shown: Analysis) -> Diagnosis:
     """The run's report, with its findings placed in the one graph that is shown."""
-    judge, program = RunJudge(shown.thresholds), shown.program
+    program = shown.program
     with reading("the run", "run"):
-        report = judge.report(run)
-    ops = [(op.type, op.source) for op in program.global_block().ops]
-    for iteration in judge.analyses[0].iterations.values():
-        if ops == [(op.type, op.source) for op in iteration.traced.program.global_block().ops]:
-            shown.numbers = iteration.traced.numbers
-            break
+        report = RunJudge(shown.thresholds).report(run)
     report = replace(
         report,
         loss=program.loss,
-        ops=len(ops),
+        ops=len(program.global_block().ops),
         diagnostics=[_placed(each, program) for each in report.diagnostics],
         backward_ops=grad_op_types(shown.reach),
-        numbers=shown.numbers,
         subject=Subject(program, shown.stopped),
     )
     return Diagnosis(report, shown)
@@ -90,7 +83,8 @@ def _placed(found: Diagnostic, program: Program) -> Diagnostic:
     there = [op for op in block.ops if op.source and (op.source.file, op.source.line) == line]
     if found.op and any(OpRef.of(op) == found.op for op in there) and all(map(block.has_var, found.vars + found.path)):
         return found
-    op = next((op for op in there if found.op and op.type.endswith(found.op.type.partition(".")[2])), None)
+    alike = [op for op in there if found.op and op.type.endswith(found.op.type.partition(".")[2])]
+    op = next(iter(alike or there), None) if found.op else None
     return replace(found, op=OpRef.of(op) if op else None, vars=op.output_names if op else [], path=[])
 
 

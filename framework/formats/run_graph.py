@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from framework.dialects import TORCH
 from framework.formats import saved
@@ -57,8 +57,10 @@ def run_program(run: WatchedRun) -> Program:
         program = saved.read_saved(run.step)
     else:
         program = traced_program(tables, graph).program if graph else Program(TORCH)
-    numbers = "with its tensors" if run.step else "by its structure, since the run kept no tensors (--tensors does)"
-    program.notes.append(f"With changed flags, one step of the run is judged alone, {numbers}.")
+    numbers = "" if run.step else ", by its structure, since the run kept no tensors (--tensors does)"
+    alone = Skipped("the rest of the run", f"with changed flags, one step is judged alone{numbers}")
+    capture = program.capture or Capture()
+    program.capture = replace(capture, skipped=(*capture.skipped, alone))
     program.run = run
     program.run_flags = frozenset(var.name for var in program.list_vars() if var.stop_gradient)
     return program

@@ -77,7 +77,8 @@ def choose_ops(loss: Observed, recent: Iterable[Operation], since: int) -> list[
     live = history([loss], lambda value: value.seen.live)
     whole = history([loss], lambda value: value.producer in live or _order(value) >= since)
     cut_off = sorted(whole - live, key=lambda op: op.order)[-_MOST_CUT_OFF:]
-    unused = (op for op in recent if op.earlier is None and any(value.seen.live for value in op.outputs))
+    fresh = (op for op in recent if op.earlier is None and op.state != "opaque")  # that may be an earlier loss
+    unused = (op for op in fresh if any(value.seen.live for value in op.outputs))
     return sorted({*live, *cut_off, *unused}, key=lambda op: op.order)
 
 

@@ -15,7 +15,7 @@ from framework.diagnostics import engine, isolated
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Thresholds
 from framework.diagnostics.flags import set_flags
-from framework.diagnostics.judge import Diagnosis
+from framework.diagnostics.judge import Diagnosis, judge
 from framework.diagnostics.loss import choose_loss, loss_candidates
 from framework.diagnostics.report import Report, changes
 from framework.ir import EnforceNotMet, Program, words
@@ -236,6 +236,9 @@ class Workbench:
         """A report with numbers is compared only with another: a finding that was not looked for is not cleared."""
         if self.before is None:
             return []
+        if self.program.run is not None:  # a toggle cannot clear what only the whole run showed
+            analyses = (each.structure.analysis.with_flags([], []) for each in (self.before, self.now))
+            return changes(*map(judge, analyses))
         if self.before.measured and self.now.measured:
             return changes(self.before.measured.report, self.now.measured.report)
         return changes(self.before.structure.report, self.now.structure.report)

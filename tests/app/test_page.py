@@ -5,12 +5,16 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import tomllib
 
 import pytest
+import torch
 from panels import markup, page, registry
 from streamlit.testing.v1 import AppTest
+from torch import nn
 
+from framework import watch
 from framework.formats import load, load_files
 from framework.resources import app_folder
 from framework.teaching.lessons import lessons
@@ -58,7 +62,30 @@ def test_a_harmful_repair_says_so_before_the_click():
     assert "Harmful repair: set stop_gradient on 'restored'. Then 'encoder' loses its gradient." in shown
 
 
+def watched_run():
+    """It has two faults, and a layer that the graph does not show."""
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1), nn.Linear(1, 1)), torch.ones(3, 2)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with tempfile.TemporaryDirectory() as folder:
+        with watch(f"{folder}/run.stopgrad"):
+            for _ in range(5):
+                model[1](model[0](x).detach()).sum().backward()
+                optimizer.step()
+        return load(f"{folder}/run.stopgrad")
+
+
+def test_a_toggle_on_a_run_says_nothing_of_the_loop():
+    app = start(watched_run())
+    assert "gradient-not-cleared" in text(app) and "gradient-blocked" in text(app)
+    app.session_state.bench.toggle("detach_0")
+    shown = text(app.run())
+    assert re.findall(r"([\w-]+)( at op .*?)? is cleared", shown)[0][0] == "gradient-blocked"
+    assert shown.count("is cleared") == 1 and "one step is judged alone" in shown
+    assert "gradient-not-cleared" in text(press(app, "Undo"))
+
+
 PROGRAMS = {
+    "run": watched_run,
     **{name: lesson.program for name, lesson in lessons().items() if lesson.group != "Lesson" or lesson.number > 9},
     "capture": lambda: load_files({"step": detached_step()}),
     "odd names": lambda: load_files({"odd": odd_names()}),

@@ -143,6 +143,7 @@ def test_tensors_keep_a_step_that_a_toggle_runs_again():
     (found,) = framework.diagnose(program).findings
     program.var(found.vars[0]).stop_gradient = False
     after = framework.diagnose(program)
+    assert main(["run", "run.stopgrad"]) == 0
     assert not after.findings and after.parameters["0.weight"].norm > 0
 
 

@@ -12,6 +12,7 @@ from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.operands import first_input
 from framework.diagnostics.rates import dead_layers
 from framework.diagnostics.rule import Rule
+from framework.diagnostics.rules import ignored_targets
 from framework.ir import UnimplementedError, words
 from framework.ops.meaning import Meaning
 
@@ -46,7 +47,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         return
     zero = {value for value, stats in analysis.gradient_of.items() if stats.norm == 0 and value in analysis.nonzero}
     suspects = [value for value in analysis.graph.parameters if value in zero]
-    if not suspects:
+    if not suspects or any(map(ignored_targets.leaves_nothing, ignored_targets.check(analysis))):
         return
     blame = _where_it_dies(analysis, zero)
     if idle := [value.name for value in suspects if value not in blame]:

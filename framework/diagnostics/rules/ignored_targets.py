@@ -41,23 +41,22 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     """One empty batch is not this fault: it must be so in every traced step, and in the updates too."""
+    updates = run.history.updates
+    learned = sum(bool((each.gradient > 0).any()) for each in updates) > len(updates) / 10
     for found in run.in_graphs(check):
-        there = (
-            [
-                each
-                for each in run.iterations.values()
-                if any(
-                    op.source and op.source.line == found.source.line and op.source.file == found.source.file
-                    for op in each.traced.program.all_ops()
-                )
-            ]
-            if found.source
-            else []
-        )
+        line = str(found.source)
+        there = [
+            each
+            for each in run.iterations.values()
+            if any(str(op.source) == line for op in each.graph.program.all_ops())
+        ]
         always = all(any(other.source == found.source for other in each.findings(check)) for each in there)
-        learned = sum(bool((each.gradient > 0).any()) for each in run.history.updates) > len(run.history.updates) / 10
-        if _NOTHING not in found.detail or (always and (not learned or len(there) > 2)):
+        if not leaves_nothing(found) or (always and (not learned or len(there) > 2)):
             yield found
+
+
+def leaves_nothing(found: Diagnostic) -> bool:
+    return found.detail.endswith(_NOTHING)
 
 
 def _labels(analysis: Analysis, node: Node) -> Iterator[Diagnostic]:

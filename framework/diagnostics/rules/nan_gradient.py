@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
+from framework.diagnostics.rules import ignored_targets
 from framework.ir import words
 from framework.measure.measurements import NonFinite
 from framework.ops.describe import describe
@@ -76,8 +77,10 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     numbers = analysis.numbers
     if numbers is None or analysis.finite:
         return
+    ignoring = {each.op for each in ignored_targets.check(analysis) if ignored_targets.leaves_nothing(each)}
     for origin in numbers.non_finite:
-        yield _finding(analysis, origin)
+        if origin.op not in ignoring:
+            yield _finding(analysis, origin)
     if not numbers.non_finite:
         names = [value.name for value in analysis.not_finite]
         message = _message(names, in_loss=not math.isfinite(numbers.loss or 0))

@@ -34,7 +34,7 @@ _FIRST_ONLY = {"to", "type_as", "view_as", "reshape_as", "expand_as"}
 _SILENT = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "__len__", "__hash__", "backward"}
 _SILENT |= {"data_ptr", "untyped_storage", "__repr__", "__format__", "register_hook", "retain_grad", "is_complex"}
 _IN_PLACE = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow", "and", "or")} | {"__setitem__"}
-_SETTING_UP = {*_CUTS, "set requires_grad", "_has_compatible_shallow_copy_type"}
+_SETTING_UP = {*_CUTS, "set requires_grad", "set data", "_has_compatible_shallow_copy_type"}
 _RECTIFIERS = {"relu", "relu_", "relu6"}
 # The collectives, and the argument that each writes; it reads the next one, or else that one too.
 _COLLECTIVES = {"all_gather", "all_gather_into_tensor", "all_gather_single", "reduce_scatter", "all_to_all"}
@@ -132,9 +132,6 @@ class Tracer(TorchFunctionMode):
             node_of(result).metadata[TAG, 0] = self.read(tensor)
 
     def _read_all(self, name: str, args: Any, kwargs: Any, region: list[Tensor] | None, grad: bool) -> list[Observed]:
-        measures = self.count < _MOST_MEASURED and (
-            bool(self.modules) or (grad and name not in _SETTING_UP and name[-1:] != "_" or name[-2:] == "__")
-        )
         tensors = [*tensors_in(args), *tensors_in(kwargs), *(region or ())]
         if name in _FIRST_ONLY or (name == "type" and tensors):
             tensors = tensors[:1]
@@ -143,7 +140,10 @@ class Tracer(TorchFunctionMode):
         elif name == "new_tensor":
             tensors = tensors[1:]
         reads = [*map(self.read, tensors)]
-        if any(value.tracked for value in reads) and name != "set data" and measures:
+        # A weight is named at its first use, which its initialisation is not: its model is not whole by then.
+        fills = name.endswith("_") and not name.endswith("__") and bool(reads) and reads[0].storage.is_weight
+        sets_up = fills or name in _SETTING_UP
+        if self.count < _MOST_MEASURED and (grad or self.modules) and not sets_up and any(v.tracked for v in reads):
             for tensor, value in zip(tensors, reads, strict=True):
                 if value.producer is None and value.numbers is None and value.seen.stats is None:
                     self._describe_input(tensor, value)
