@@ -15,7 +15,8 @@ from framework.formats.run_graph import run_program
 from framework.measure.watched import RankRun, WatchedRun
 from framework.watching.store import RunStore
 
-_SOONEST, _IDLE_FACTOR = 1.0, 100  # seconds between two looks; and at least so many times what the last one took
+_SOONEST, _LATEST = 1.0, 60.0  # seconds between two judgings
+_IDLE_FACTOR = 100  # within those, so many times what the last one took
 _URGENT = ("nans", "failures")
 
 
@@ -29,6 +30,7 @@ class Collector:
         self._judge = RunJudge()
         self._said: set[tuple[str, str]] = set()
         self._due, self._is_dirty = 0.0, True
+        self.so_far()  # imports the rules, which must not count as the time that judging takes
 
     def take(self, table: str, key: Any, record: Any, is_json: bool = False) -> None:
         (self.rank.take_json if is_json else self.rank.take)(table, key, record)
@@ -42,7 +44,7 @@ class Collector:
             began = time.monotonic()
             self.say_news()
             self.save()
-            self._due = time.monotonic() + max(_SOONEST, _IDLE_FACTOR * (time.monotonic() - began))
+            self._due = time.monotonic() + min(max(_SOONEST, _IDLE_FACTOR * (time.monotonic() - began)), _LATEST)
 
     def say_news(self) -> None:
         for found in self.so_far().findings:

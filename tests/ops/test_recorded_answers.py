@@ -5,6 +5,7 @@ Each archive holds the cases of tests/oracle/<its first word>*cases*.py, packed 
 
 import json
 import tarfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,7 @@ def test_they_are_paddles_on_cuda_too(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     wrong = {}
     for name in CASES:
-        if name.endswith(TIES):
+        if name.endswith(TIES) or ("/paddle3/" in name and not find_spec("charset_normalizer")):  # its files are text
             continue
         try:
             check(name, "cuda")

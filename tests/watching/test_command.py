@@ -114,7 +114,8 @@ def test_a_traceback_is_the_scripts_own():
     ],
 )
 def test_any_ending_leaves_a_file_and_no_zero(last, ending, said):
-    script(clear="", after=f"step < 10 or {last}")
+    setup = "signal.signal(signal.SIGINT, signal.default_int_handler)"  # a background job inherits an ignored one
+    script(setup=setup, clear="", after=f"step < 10 or {last}")
     done = subprocess.run(
         [*STOPGRAD, "watch", "-o", "run.stopgrad", "train.py"], capture_output=True, text=True, start_new_session=True
     )
