@@ -20,7 +20,7 @@ from ..records import ABSENT, FROZEN, Update
 from .tensors import joined, norms, plain
 
 _version = private.version.target
-_SAMPLE = 256
+_SAMPLE, _SMALL = 256, 1 << 20
 _UNDONE = 0.05  # an update of which less is left at the next step has been taken back
 
 
@@ -49,6 +49,10 @@ class Panel:
         self._refs = [*map(weakref.ref, weights)]
         self._plans = [_plan(each) for each in weights]
         self._all_views = all(direct for _, _, direct in self._plans)
+        self._keeps_views = (
+            self._all_views and all(each.is_cpu for each in weights) and sum(map(torch.numel, weights)) < _SMALL
+        )
+        self._views: tuple[list[int], list[Tensor]] = [], []
         self.starts = np.cumsum([0, *(size for size, _, _ in self._plans)])[:-1]
         self.drifts = False  # something other than the optimizer has changed them
         # Of the last step that was read: the samples before and after it, and its size.
@@ -79,12 +83,18 @@ class Panel:
         return self._sample(gradients) if self._all_views and all(alike) else None
 
     def _sample(self, weights: list[Tensor]) -> Tensor:
-        return joined(
-            [
-                each.as_strided((size,), (stride,)) if direct else _copied(each, size, stride)
-                for each, (size, stride, direct) in zip(weights, self._plans, strict=True)
+        """The views of a small model are kept. Those of a large one would keep its memory once it has moved."""
+        pointers = [*map(Tensor.data_ptr, weights)] if self._keeps_views else None
+        if pointers is None or pointers != self._views[0]:
+            pairs = zip(weights, self._plans, strict=True)
+            views = [
+                w.detach().as_strided((size,), (step,)) if is_view else _copied(w, size, step)
+                for w, (size, step, is_view) in pairs
             ]
-        )
+            if pointers is None:
+                return joined(views)
+            self._views = pointers, views
+        return joined(self._views[1])
 
 
 def gradients(

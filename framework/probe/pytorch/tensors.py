@@ -14,7 +14,7 @@ _BITS = {1: torch.int8, 2: torch.int16}
 _PLAIN = (Tensor, nn.Parameter)
 # Looked up once, since every step needs them several times.
 _without_function_modes, _without_dispatch = private.without_function_modes.target, private.without_dispatch.target
-_grad_switch = private.grad_switch.target
+_grad_switch, _norms = private.grad_switch.target, private.norms.target
 
 
 def unseen(work: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -77,15 +77,15 @@ def norm(numbers: Tensor) -> Tensor:
 def norms(tensors: Sequence[Tensor]) -> list[Tensor]:
     if not tensors:
         return []
-    if tensors[0].is_cpu and any(each.numel() > 1 << 16 for each in tensors):
+    if tensors[0].is_cpu and max(map(torch.numel, tensors)) > 1 << 16:
         return [*map(norm, tensors)]
-    if any(each.dtype is torch.float16 for each in tensors):  # its norm overflows before its elements do
+    if torch.float16 in [each.dtype for each in tensors]:  # its norm overflows before its elements do
         return [
             *private.norms(
                 [each.float() if each.dtype is torch.float64 else each for each in tensors], dtype=torch.float32
             )
         ]
-    return [*private.norms(tensors)]
+    return [*_norms(tensors)]
 
 
 def joined(parts: Sequence[Tensor], join: Any = torch.cat) -> Tensor:

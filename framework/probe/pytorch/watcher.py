@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import platform
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -111,7 +113,8 @@ class Watcher:
         weights = self.panels.weights()
         if attention.auditing and weights:
             call.before = gauge.gradients(weights)
-        made, self._nodes_made = private.next_sequence_nr() - self._nodes_made, private.next_sequence_nr()
+        nodes = private.next_sequence_nr()
+        made, self._nodes_made = nodes - self._nodes_made, nodes
         attention.notice((call.site, made, tuple([each.requires_grad for each in weights])), traced=True)
         self._begin_by_hand(call.site, weights)
         self._read_loss(call, loss)
@@ -138,7 +141,9 @@ class Watcher:
         self._calls.append(call.site)
         self._unstepped += 1
         was_tracing, was_auditing = attention.tracing, attention.auditing
-        attention.after_backward(call.site, self.step, len({number for _, number in self.census.optimizers.items()}))
+        attention.after_backward(
+            call.site, self.step, len({number for _, number in self.census.optimizers.items()}) if was_auditing else 0
+        )
         self.tracer.recording = attention.tracing
         if attention.tracing:
             self.tracer.next_call()
@@ -148,6 +153,8 @@ class Watcher:
             self._events = 0
         if was_auditing:
             self.flush()
+            if not attention.auditing:
+                _hand_memory_back()
         self._maybe_stop()
 
     def backward_raised(self, call: BackwardRun, error: Exception) -> None:
@@ -365,3 +372,9 @@ class Watcher:
         sums = {number: each for tensor, number in self.census.numbers.items() if (each := digest(tensor)) is not None}
         digests = joined([each.int() for each in sums.values()], torch.stack).tolist() if sums else []
         self.send("snapshots", None, Snapshot(self.header.steps, dict(zip(sums, digests, strict=True))))
+
+
+def _hand_memory_back() -> None:
+    """A trace leaves glibc's heap larger than training needs, and it would stay so."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
