@@ -33,7 +33,7 @@ RULE = Rule(
 
 _CARRIED = "It is carried over from an earlier step: detach() it before this step uses it."
 _COMPUTED_ONCE = (
-    "It is computed once and used in several steps. Compute it again in each step if what made it should learn, "
+    "It is computed once and used in several steps: compute it again in each step if what made it should learn, "
     "and else detach() it."
 )
 _TWO_LOSSES = (
