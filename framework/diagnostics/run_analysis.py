@@ -17,7 +17,6 @@ from framework.diagnostics.diagnostic import Diagnostic, Related, Thresholds
 from framework.diagnostics.ledger import Ledger
 from framework.formats.run_graph import TracedProgram, source_of, traced_program, weight_names
 from framework.ir import words
-from framework.ir.capture import Skipped
 from framework.measure.history import MeasuredUpdate, Tally
 from framework.measure.watched import RankRun
 from framework.probe.records import BY_HAND, Event, Failure, SeenGraph
@@ -62,7 +61,6 @@ class RunAnalysis:
         self.names = weight_names(self.tables)
         self.numbers = {name: number for number, name in self.names.items()}
         self.found: list[Diagnostic] = []  # by the rules so far, which run causes first
-        self.skipped: list[Skipped] = []
 
     @property
     def is_over(self) -> bool:
@@ -89,10 +87,13 @@ class RunAnalysis:
         names = {name for each in self.found if each.severity != "note" for name in each.parameters}
         return {self.numbers[name] for name in names & self.numbers.keys()}
 
-    def skip(self, check: str, reason: str) -> None:
-        self.skipped.append(Skipped(check, reason))
-
     # The weights
+
+    @cached_property
+    def feeding(self) -> set[int]:
+        """The weights that some traced loss depends on."""
+        values = (value for each in self.distinct for value in each.analysis().ancestors)
+        return {self.numbers[value.name] for value in values if value.var.is_parameter}
 
     @cached_property
     def tally(self) -> dict[int, Tally]:

@@ -50,7 +50,7 @@ class RunJudge:
                 analysis.found += [*module.check_run(analysis)]
         first = analyses[0]
         found = sorted(_merged(analyses), key=lambda each: (_SEVERITIES.index(each.severity), each.step or 0))
-        skipped = [each for analysis in analyses for each in (*_unchecked(analysis), *analysis.skipped)]
+        skipped = [each for analysis in analyses for each in _unchecked(analysis)]
         if (absent := first.header.ranks - len(run.ranks)) > 0:
             skipped.append(
                 Skipped("the other ranks", f"{absent} of {first.header.ranks} have not written to this file")

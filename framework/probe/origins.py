@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 from .tape import Observed, Operation
 
-CAUSES = ("data", "weights", "empty", "single", "half", "masked", "domain", "derivative", "update", "unknown")
-
 _MASKS = ("masked_fill", "masked_fill_", "where", "__setitem__", "log_softmax")  # their -inf is meant
 _AVERAGES = ("cross_entropy", "nll_loss")
 # The ops that can make a NaN from finite numbers, in their result or their derivative.

@@ -145,7 +145,8 @@ class Snapshot:
 
 @dataclass
 class FirstNan:
-    """`where` is loss, gradient or weights. `cause` is one of `origins.CAUSES`."""
+    """`where` is loss, gradient or weights. `cause` is data, weights, empty, single, half, masked, domain,
+    derivative, update or unknown."""
 
     step: int
     where: str

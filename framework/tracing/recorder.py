@@ -109,12 +109,12 @@ class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
             return False  # torch is only working out a shape, or a shard is being set up
         if not self.only_model or self.tape.modules or self.round_trips.operands or schema.name == "lift_fresh":
             return True
-        if self.round_trips.stray or any(self.aliases.is_stray(t) for value in given.values() for t in _tensors(value)):
+        if self.round_trips.stray or any(self.aliases.is_stray(tensor) for tensor in tensors):
             return True
         written = (tensor for name in schema.written for tensor in _tensors(given[name]))
         if any(self.aliases.memory(tensor).owner for tensor in written):
             return True
-        return any(self.aliases.is_tracked(tensor) for value in given.values() for tensor in _tensors(value))
+        return any(self.aliases.is_tracked(tensor) for tensor in tensors)
 
     def _keep_for_undo(self, schema: Schema, given: dict[str, Any]) -> None:
         if self.undo is None:

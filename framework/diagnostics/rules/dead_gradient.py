@@ -87,7 +87,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         analysis.rerun = _Observed({run.names[each] for each in dead})
         for found in check(analysis):
             weights = {run.numbers[name] for name in found.parameters}
-            dead, since = dead - weights, max(run.tally[each].last_nonzero for each in weights) + 1
+            since = max(run.tally[each].last_nonzero for each in weights) + 1
             message = run.subject(weights, "gets", "get") + " a gradient of exactly zero"
             detail = found.detail.replace("also after a trial update", f"in every step from {since} on")
             found = replace(found, message=message, detail=detail, help=found.help + run.advice_on_inputs)

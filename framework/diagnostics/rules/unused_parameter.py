@@ -63,7 +63,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         return
     for iteration in run.distinct if weights else ():
         for found in iteration.findings(check, frozenset(run.names[each] for each in weights)):
-            hit = weights.intersection(run.numbers[name] for name in found.parameters) - _feeding(run)
+            hit = weights.intersection(run.numbers[name] for name in found.parameters) - run.feeding
             if hit and found.op:
                 weights, site = weights - hit, iteration.seen.ops[found.op.index].site
                 message = run.subject(hit, "is", "are") + " run, but not used by the loss"
@@ -88,11 +88,6 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             else "Use the layer in the forward pass, or remove or freeze it.",
         )
         yield replace(found, severity="note") if run.had_gradient else found
-
-
-def _feeding(run: RunAnalysis) -> set[int]:
-    """The weights that some traced loss depends on."""
-    return {run.numbers[v.name] for each in run.distinct for v in each.analysis().ancestors if v.var.is_parameter}
 
 
 def _readers(value: Value) -> list[Node]:

@@ -217,8 +217,6 @@ class Tracer(TorchFunctionMode):
         elif name in ("requires_grad_", "set requires_grad") and node_of(subject) is None:
             if subject.requires_grad:
                 self.census.frozen_at.pop(subject)
-                if (value := self.values.get(subject)) and value.producer:
-                    return True  # a leaf again, which does not mend the cut
             elif isinstance(subject, nn.Parameter):
                 self.census.frozen_at[subject] = self.sites.here()
         elif name == "set data" or (in_place and not self.recording):
