@@ -14,19 +14,26 @@ from framework.ir import Program, Variable
 def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Variable]) -> list[Variable]:
     """`origins`, the flags that the same statement set, and those that Paddle carried downstream from them.
 
-    A flag is inherited when all its op's inputs are stopped.
+    A flag is inherited when all its op's inputs are stopped. One that the user set, by a toggle or in a hand-written
+    program, was neither inherited nor passed on.
     """
     cleared = dict.fromkeys(origins)
-    groups = {var.stopped_by.group for var in cleared if var.stopped_by and var.stopped_by.group}
-    keys: list[Variable | str] = [*cleared, *groups]
+    if graph.program.dialect.hand_written:
+        return [*cleared]
+    from_file = [var for var in cleared if not var.is_toggled]
+    groups = {var.stopped_by.group for var in from_file if var.stopped_by and var.stopped_by.group}
+    keys: list[Variable | str] = [*from_file, *groups]
     starts = [value for key in keys for value in graph.versions.get(key, ())]
-    starts += [graph.leaves[var.name] for var in cleared if var.name in graph.leaves]
+    starts += [graph.leaves[var.name] for var in from_file if var.name in graph.leaves]
+
+    def is_stopped_in_file(var: Variable) -> bool:
+        return var in stopped and not var.is_toggled
 
     def heirs(value: Value) -> Iterable[Value]:
         for node in value.consumers:
             inputs = node.grad_inputs if node.info is MERGE else node.inputs
-            if value in node.grad_inputs and all(each.var in stopped or each.var in cleared for each in inputs):
-                yield from (result for result in node.grad_outputs if result.var in stopped)
+            if value in node.grad_inputs and all(is_stopped_in_file(each.var) for each in inputs):
+                yield from (result for result in node.grad_outputs if is_stopped_in_file(result.var))
 
     found = walk([value for value in starts if value.var in stopped], heirs)
     return [*cleared | dict.fromkeys(value.var for value in sorted(found, key=lambda value: (value.order, value.name)))]
@@ -41,5 +48,6 @@ def set_flags(
     changed = {}
     for var, flag in (dict.fromkeys(clearing, False) | dict.fromkeys(stopping, True)).items():
         if var.stop_gradient != flag:
-            var.stop_gradient = changed[var.name] = flag
+            var.toggle_to(flag)
+            changed[var.name] = flag
     return changed

@@ -12,6 +12,7 @@ from framework.diagnostics.diagnostic import Diagnostic, Thresholds
 from framework.diagnostics.loss import choose_loss
 from framework.diagnostics.report import ParameterState, Report, Subject
 from framework.diagnostics.rule import rules
+from framework.diagnostics.what_ifs import attributed, what_if_notes
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +49,10 @@ def judge(analysis: Analysis, why_no_numbers: str = "nothing was measured") -> R
     return Report(
         loss=analysis.loss.name if analysis.loss else None,
         ops=sum(len(block.ops) for block in program.blocks),
-        diagnostics=found,
+        diagnostics=attributed(program, found),
         parameters={value.name: _state(analysis, value) for value in analysis.graph.parameters},
         skipped=[*analysis.skipped, *(program.capture.skipped if program.capture else ())],
-        notes=[*program.notes, *(analysis.loss.notes if analysis.loss else ()), *(numbers.notes if numbers else ())],
+        notes=[*what_if_notes(program), *program.notes, *(analysis.loss.notes if analysis.loss else ()), *(numbers.notes if numbers else ())],
         backward_ops=grad_op_types(analysis.reach) if builds else [],
         backward_builds=builds,
         numbers=numbers,

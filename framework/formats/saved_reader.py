@@ -90,18 +90,19 @@ class ManifestReader:
         return block
 
     def variable(self, block: Block, node: Json) -> Variable:
-        stop = node.get("stopped_by")
+        stop, flag = node.get("stopped_by"), _a(bool, node.get("stop_gradient", False))
         return Variable(
             block,
             name=_a(str, node["name"]),
             dtype=_maybe(str, node.get("dtype")),
             shape=tuple(_all(int, node["shape"])) if "shape" in node else None,
-            stop_gradient=_a(bool, node.get("stop_gradient", False)),
+            stop_gradient=flag,
             persistable=_a(bool, node.get("persistable", False)),
             is_parameter=_a(bool, node.get("is_parameter", False)),
             kind=_one_of(VariableKind, node.get("kind", "tensor")),
             stopped_by=None if stop is None else Stop(_a(str, stop["how"]), _maybe(str, stop["group"])),
             source=self.source(node),
+            flag_in_file=(not flag) if _a(bool, node.get("toggled", False)) else None,
         )
 
     def operator(self, block: Block, index: int, node: Json) -> Operator:

@@ -76,6 +76,7 @@ class ManifestWriter:
             dtype=var.dtype,
             shape=None if var.shape is None else [int(size) for size in var.shape],
             stop_gradient=bool(var.stop_gradient),
+            toggled=var.is_toggled,
             persistable=bool(var.persistable),
             is_parameter=bool(var.is_parameter),
             kind=var.kind != "tensor" and var.kind,

@@ -149,6 +149,10 @@ class Program:
     def all_parameters(self) -> list[Variable]:
         return [var for var in self.list_vars() if var.is_parameter]
 
+    def toggles(self) -> dict[str, bool]:
+        """The flags that the user has made differ from the file's."""
+        return {var.name: bool(var.stop_gradient) for var in self.list_vars() if var.is_toggled}
+
     def var(self, name: str) -> Variable:
         """The variable of that name in any block."""
         for block in self.blocks:
@@ -214,7 +218,7 @@ def _slots(arguments: SlotArguments | None) -> Slots:
 def _copy_var(var: Variable, block: Block) -> Variable:
     return Variable(
         block, var.name, var.dtype, var.shape, var.stop_gradient, var.persistable, var.is_parameter, var.kind,
-        var.stopped_by, var.source,
+        var.stopped_by, var.source, var.flag_in_file,
     )  # fmt: skip
 
 

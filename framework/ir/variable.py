@@ -40,6 +40,17 @@ class Variable:
     kind: VariableKind = "tensor"
     stopped_by: Stop | None = None
     source: Source | None = None
+    flag_in_file: bool | None = None  # remembered from the first toggle on
+
+    @property
+    def is_toggled(self) -> bool:
+        """Whether the flag is the user's what-if, and not the file's."""
+        return self.flag_in_file is not None and self.flag_in_file != self.stop_gradient
+
+    def toggle_to(self, stop_gradient: bool) -> None:
+        if self.flag_in_file is None:
+            self.flag_in_file = bool(self.stop_gradient)
+        self.stop_gradient = stop_gradient
 
     @property
     def trainable(self) -> bool:

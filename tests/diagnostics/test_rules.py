@@ -104,15 +104,14 @@ def test_a_stop_is_harmless_behind_range_and_harmful_behind_dequantize():
     assert after.findings[0].fix is None and "would only raise missing-grad-maker" in after.findings[0].help
 
 
-def test_inherited_flags_go_with_their_origin_and_flags_in_series_are_all_cleared():
+def test_written_flags_in_series_are_each_an_origin():
     program = model("a = tanh(h)\nb = a * 2.0\nc = b + parameter(shape=[4], name='bias')\nout = sin(c)")
     for name in ("a", "b", "out"):
         program.var(name).stop_gradient = True
     first, second = framework.diagnose(program).findings
-    assert (first.vars, first.fix.origins, first.fix.unstop) == (["a"], ["a", "out"], ["a", "b", "out"])
-    assert first.fix.code == "a.stop_gradient = False\nout.stop_gradient = False"
+    assert (first.vars, first.fix.origins, first.fix.unstop) == (["a"], ["a", "b", "out"], ["a", "b", "out"])
     assert (second.parameters, second.fix.unstop) == (["bias"], ["out"])
-    assert set_flags(program, unstop=["a"]) == {"a": False, "b": False}
+    assert set_flags(program, unstop=["a"]) == {"a": False}
 
 
 def test_a_model_that_is_all_frozen_is_an_error_with_the_smallest_repair():
