@@ -50,16 +50,21 @@ def gradient_flow(rows: Sequence[tuple[str, int, float]], thresholds: Thresholds
 def loss_curves(curves: Mapping[str, Sequence[float]]) -> None:
     """The curves differ in dash as well as colour, which also shows two that lie on each other."""
     points = [
-        {"flags": name, "step": step, "loss": loss}
+        {"version": name, "step": step, "loss": loss}
         for name, losses in curves.items()
         for step, loss in enumerate(losses)
         if math.isfinite(loss)
     ]
-    series = {"field": "flags", "type": "nominal", "sort": [*curves], "legend": {"orient": "top", "title": None}}
+    series = {
+        "field": "version",
+        "type": "nominal",
+        "sort": [*curves],
+        "legend": {"orient": "top", "title": None, "columns": 3},
+    }
     encoding = {
         "x": {"field": "step", "type": "quantitative", "axis": {"tickMinStep": 1}},
         "y": {"field": "loss", "type": "quantitative", "scale": {"zero": False}, "axis": {"format": ".3~g"}},
-        "color": {**series, "scale": {"range": ["#2f74e0", "#d9822b", "#8a8f98"]}},
+        "color": {**series, "scale": {"range": ["#2f74e0", "#d9822b", "#8a8f98", "#2a9d70", "#b05fc4"]}},
         "strokeDash": series,
     }
     if points:

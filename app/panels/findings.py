@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import zlib
+
 import streamlit as st
 
 from framework import Diagnostic, Report
-from framework.workbench import Fix, Workbench, find_rule, printable, summary, words
+from framework.workbench import Fix, Workbench, find_rule, printable, summary, what_if_notes, words
 from panels import markup, parameters, session, values, variables
 from panels.markup import Html, paragraph, tag
 
@@ -19,6 +21,9 @@ def show(bench: Workbench) -> None:
     else:
         tone = "neutral" if report.skipped else "good"
         markup.show(markup.box(tone, markup.signed(tone, summary(report))), style="summary")
+    what_ifs = what_if_notes(bench.program)
+    if what_ifs:
+        markup.show(*map(markup.hint, what_ifs), style="what-if")
     pages = -(-len(report.diagnostics) // PAGE)
     first = (st.pagination(pages, key=f"findings-{bench.identity}-{pages}") - 1) * PAGE if pages > 1 else 0
     for index, diagnostic in enumerate(report.diagnostics[first : first + PAGE], first):
@@ -27,6 +32,8 @@ def show(bench: Workbench) -> None:
     if report.findings:  # what a finding costs comes first; without one, what might still hide one
         parameters.show(bench)
     _not_checked(bench, report)
+    if assumed := [note for note in report.notes if note not in what_ifs]:
+        markup.show(markup.heading("Assumed"), *map(markup.hint, assumed), style="notes")
     if not report.findings:
         parameters.show(bench)
 
@@ -47,7 +54,7 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
         if fix:
             st.button(
                 "Apply anyway" if fix.loses else "Apply the repair",
-                key=f"repair-{index}",
+                key=f"repair-{zlib.crc32(repr((diagnostic.code, diagnostic.op, diagnostic.parameters, fix)).encode())}",
                 type="secondary" if fix.loses else "primary",
                 on_click=session.guarded(bench.change),
                 args=(fix.stop, fix.unstop, fix.origins),
@@ -90,8 +97,6 @@ def _not_checked(bench: Workbench, report: Report) -> None:
         lines = [markup.hint(f"{', '.join(checks)} ({reason})") for reason, checks in by_reason.items()]
         markup.show(markup.heading("Not checked"), *lines, style="skipped")
         values.offer(bench)
-    if report.notes:
-        markup.show(markup.heading("Assumed"), *map(markup.hint, report.notes), style="notes")
 
 
 def _fly(bench: Workbench, index: int) -> None:

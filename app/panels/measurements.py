@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import streamlit as st
 
-from framework import InvalidArgumentError
-from framework.workbench import Workbench, check_gradient, number_text, words
+from framework.workbench import Workbench, check_gradient, number_text, read_thresholds, words
 from panels import charts, markup, session, values
 from panels.markup import tag
 
@@ -61,16 +59,7 @@ def _thresholds(bench: Workbench) -> None:
 
 
 def _set_threshold(bench: Workbench, which: str, text: str) -> None:
-    try:
-        thresholds = replace(bench.thresholds, **{which: float(text)})
-    except ValueError:
-        raise InvalidArgumentError(f"A threshold is a number, such as 1e-6. But received '{text}'.") from None
-    if not 0 < thresholds.vanishing < thresholds.exploding < math.inf:
-        raise InvalidArgumentError("The thresholds must be positive, and the vanishing one the smaller.")
-    had_run, bench.thresholds = bench.now.measured is not None, thresholds
-    bench.refresh()
-    if had_run:
-        bench.run()
+    bench.set_thresholds(read_thresholds(bench.thresholds, **{which: text}))
 
 
 def _norms(bench: Workbench) -> None:

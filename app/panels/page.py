@@ -7,13 +7,15 @@ from pathlib import Path
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from framework.workbench import Workbench, words
+from framework.workbench import Workbench, editing, words
 from panels import (
     editor,
     findings,
     markup,
     measurements,
     memory,
+    notices,
+    programs,
     progress,
     session,
     training,
@@ -47,10 +49,10 @@ def show(bench: Workbench) -> DeltaGenerator | None:
         _heading(bench)
         _graph(bench)
     with side, st.container(key="side", gap="xsmall"):
-        chosen = session.bound("panel", bench.view.panel, lambda panel: setattr(bench.view, "panel", panel))
+        chosen = session.bound("panel", bench.view.panel, bench.turn_to)
         with st.tabs([*PANELS], **chosen)[[*PANELS].index(bench.view.panel)]:
             with st.container(key="status", gap="xsmall"):
-                _refusal()
+                notices.show()
                 _what_changed(bench)
                 waiting = progress.show(bench)
             PANELS[bench.view.panel](bench)
@@ -58,15 +60,19 @@ def show(bench: Workbench) -> DeltaGenerator | None:
 
 
 def _heading(bench: Workbench) -> None:
-    if lesson := bench.lesson:
-        question = markup.paragraph(
-            markup.tag("b", lesson.title, " (edited). " if bench.edited else ". "), lesson.question
-        )
-        markup.show(question, markup.folded("Show the answer", markup.paragraph(lesson.answer)), style="heading")
+    notes, report = bench.version.notes, bench.report
+    title = markup.tag("b", notes.title or bench.name, " (edited)" * bool(bench.lesson and bench.edited))
+    if notes.question:
+        stop = " " if notes.title.endswith((".", "?", "!", ":")) else ". "
+        parts = [markup.paragraph(title, markup.tag("b", stop), notes.question)]
     else:
-        report = bench.report
         size = f"   {words.count(report.ops, 'op')}, {words.count(len(report.parameters), 'parameter')}"
-        markup.show(markup.paragraph(markup.tag("b", bench.name), size), style="heading")
+        parts = [markup.paragraph(title, size)]
+    if notes.answer:
+        parts.append(markup.folded("Show the answer", markup.paragraph(notes.answer)))
+    with st.container(key="heading", horizontal=True, wrap=False, gap="xsmall"):
+        markup.show(*parts, style="heading")
+        programs.close_button(bench)
 
 
 def _graph(bench: Workbench) -> None:
@@ -83,15 +89,9 @@ def _graph(bench: Workbench) -> None:
     )
 
 
-def _refusal() -> None:
-    if refusal := session.refusal():
-        with st.container(horizontal=True, wrap=False, gap="xsmall"):
-            markup.show(markup.box("error", markup.signed("error", refusal)), style="refusal")
-            st.button("Dismiss", type="tertiary", on_click=session.dismiss_refusal)
-
-
 def _what_changed(bench: Workbench) -> None:
-    if lines := bench.what_changed():
+    lines = bench.what_changed()
+    if lines or bench.action not in ("", editing.EDITED):
         kinds = {kind for kind, _ in lines}
         tone = "warning" if "bad" in kinds else "good" if "good" in kinds else "neutral"
         shown = sorted(lines, key=lambda line: line[0] != "bad")[:6] if len(lines) > 6 else lines

@@ -6,7 +6,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from framework.workbench import Workbench
-from panels import markup
+from panels import markup, session
 
 
 def show(bench: Workbench) -> DeltaGenerator | None:
@@ -16,7 +16,7 @@ def show(bench: Workbench) -> DeltaGenerator | None:
         return None
     with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
         bar = st.progress(bench.job.fraction, f"{bench.job.label}…")
-        st.button("Cancel", on_click=_cancel, args=(bench,))
+        st.button("Cancel", on_click=session.guarded(_cancel), args=(bench,))
     return bar
 
 
@@ -25,7 +25,7 @@ def follow(bench: Workbench, bar: DeltaGenerator | None) -> None:
     job = bench.job
     if job is None or bar is None:
         return
-    while not bench.collect(0.05):
+    while not job.wait(0.05) and job is bench.job:
         bar.progress(job.fraction, f"{job.label}…")
     st.rerun()
 

@@ -1,4 +1,4 @@
-"""Downloads of the program with its toggles, and the link to a sample."""
+"""Downloads of the program with its toggles, and its link."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import streamlit as st
 
 from framework import FormatError
 from framework.formats import to_bytes, to_paddle
-from framework.workbench import Workbench
-from panels import link, markup
+from framework.workbench import Workbench, editing
+from panels import address, markup, programs, session
 
 
 def show(bench: Workbench) -> None:
@@ -25,17 +25,33 @@ def show(bench: Workbench) -> None:
             f"{stem}.findings.json",
             on_click="ignore",
         )
-        if address := link.address(bench):
-            st.caption("A link to this sample with its toggles:")
-            st.code(address, language=None, wrap_lines=True)
-        else:
-            st.caption("A link can carry only an unedited sample. To share this program, send its saved form.")
+        _link(bench)
 
 
 def saved_form(bench: Workbench) -> bytes:
-    program = bench.program.clone()
-    program.loss = bench.loss or program.loss
+    program, version = bench.program.clone(), bench.version
+    program.loss = version.loss or program.loss
+    if version.text is not None:
+        program.sources = dict.fromkeys(program.sources, editing.told(version.text, version))
     return to_bytes(program)
+
+
+def _link(bench: Workbench) -> None:
+    version = bench.version
+    if link := address.link(bench):
+        said = f"A link to this program with its toggles. It opens on {bench.view.panel}."
+        said += " Values from files, and made-up ones, are not in it." * bool(version.given)
+        said += " It holds the last version without a mistake." * bool(version.draft)
+        st.caption(said)
+        st.code(link, language=None)
+    elif not bench.is_upload:
+        st.caption("This program is too long for a link. Send its saved form.")
+    else:
+        st.caption("A link never carries an upload. To share this program, send its saved form.")
+        if version.text is not None:
+            text = editing.told(editing.text_with_toggles(bench), version)
+            copy = session.guarded(programs.start_new)
+            st.button("Make a copy that a link can carry", on_click=copy, args=(text,), disabled=bool(version.draft))
 
 
 def _paddle_file(bench: Workbench) -> None:

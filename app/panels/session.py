@@ -1,42 +1,82 @@
-"""Which program this visitor has open. All state is in the Streamlit session, so visitors share nothing."""
+"""Whose page this is, and which of their programs it shows. The programs are on a desk, which outlives the page."""
 
 from __future__ import annotations
 
 import functools
-import sys
+import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import streamlit as st
 
 from framework import EnforceNotMet
-from framework.formats import load
-from framework.workbench import Workbench, lessons
-from panels import link
+from framework.workbench import Desk, Visitors, Workbench, lessons, new_secret
 
 FIRST_LESSON = "range"
+COOKIE = "stopgrad"
+
+visitors = Visitors()
+
+
+def secret() -> str:
+    """It is in a cookie and never in the address, so that a shared link opens nobody else's desk."""
+    if "secret" not in st.session_state:
+        cookie = str(st.context.cookies.get(COOKIE))
+        is_back = bool(re.fullmatch("[0-9a-f]{32}", cookie))
+        st.session_state.secret = cookie if is_back else new_secret()
+        st.session_state.awaits_browser = is_back and not visitors.desk_of(cookie).slots
+    return st.session_state.secret
+
+
+def desk() -> Desk:
+    return visitors.desk_of(secret())
+
+
+def awaits_browser() -> bool:
+    """The visitor has been here and their desk is gone, so their browser is first asked what it kept."""
+    return st.session_state.awaits_browser
 
 
 def current() -> Workbench:
     if "bench" not in st.session_state:
-        guarded(_open_first)()
+        guarded(open_last)()
     if "bench" not in st.session_state:
-        open_lesson(FIRST_LESSON)
-    return st.session_state.bench
+        show(Workbench.of_lesson(lessons()[FIRST_LESSON]))
+    bench = st.session_state.bench = desk().keep(st.session_state.bench)
+    visitors.sweep()
+    return bench
 
 
-def open_bench(bench: Workbench) -> None:
-    """The old program goes only once the new one has been read and diagnosed."""
-    if "bench" in st.session_state:
-        st.session_state.bench.cancel()
-        st.session_state.bench.free_memory_soon()
+def show(bench: Workbench) -> None:
     st.session_state.bench = bench
 
 
+def show_kept(identity: str | None) -> bool:
+    if bench := desk().get(identity or ""):
+        show(bench)
+    return bench is not None
+
+
+def open_bench(bench: Workbench) -> None:
+    show(desk().open(bench))
+
+
 def open_lesson(name: str) -> None:
-    lesson = lessons()[name]
-    open_bench(Workbench(lesson.program(), lesson.path.name, lesson))
+    if not show_kept(desk().of_lesson(name)):
+        open_bench(Workbench.of_lesson(lessons()[name]))
+
+
+def open_last() -> None:
+    latest_first = sorted(desk().slots, key=lambda identity: -desk().slots[identity].used)
+    if not any(map(show_kept, [desk().last, *latest_first])):
+        open_lesson(FIRST_LESSON)
+
+
+def close(bench: Workbench) -> None:
+    desk().close(bench.identity)
+    del st.session_state.bench
+    if bench.lesson:
+        open_lesson(bench.lesson.name)
 
 
 def guarded(action: Callable[..., Any]) -> Callable[..., None]:
@@ -46,7 +86,8 @@ def guarded(action: Callable[..., Any]) -> Callable[..., None]:
     def callback(*arguments: Any) -> None:
         dismiss_refusal()
         try:
-            action(*arguments)
+            with desk().lock:
+                action(*arguments)
         except EnforceNotMet as error:
             st.session_state.refusal = error.message
         except MemoryError:
@@ -68,27 +109,3 @@ def bound(key: str, value: Any, on_change: Callable[[Any], Any]) -> dict[str, An
     if key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value
     return {"key": key, "on_change": guarded(lambda: on_change(st.session_state[key]))}
-
-
-def file_argument() -> Path | None:
-    """FILE of `streamlit run main.py -- FILE`. Under a test runner, the arguments are not ours."""
-    ours = Path(sys.argv[0]).resolve() == Path(__file__).resolve().parents[1] / "main.py"
-    return Path(sys.argv[1]) if ours and len(sys.argv) > 1 else None
-
-
-def open_file_argument(path: Path) -> None:
-    bench = Workbench(load(path), path.name)
-    open_bench(bench)
-    st.session_state.argument = bench.identity
-
-
-def is_file_argument(bench: Workbench) -> bool:
-    return bench.identity == st.session_state.get("argument")
-
-
-def _open_first() -> None:
-    if name := link.lesson_name():
-        open_lesson(name)
-        link.apply(st.session_state.bench)
-    elif path := file_argument():
-        open_file_argument(path)

@@ -6,60 +6,33 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from framework.workbench import Workbench, lessons
-from panels import markup, opening, registry, saving, session, settings
-
-_FILE_ARGUMENT = "/"  # no sample has this name
+from framework.workbench import Workbench
+from panels import markup, opening, programs, registry, saving, session, settings
 
 
 def show(bench: Workbench) -> None:
     with st.container(key="toolbar", horizontal=True, vertical_alignment="center", gap="xsmall"):
         st.html(markup.tag("div", "stopgrad", style="brand"), width="content")
-        _sample(bench)
-        _menu("Open your file", opening.show, bench, primary=True)
+        programs.picker(bench)
+        opening.button()
+        st.button("New", on_click=session.guarded(programs.start_new))
         _loss(bench)
         st.space("stretch")
         st.button("Re-run", on_click=session.guarded(_run_again), args=(bench,))
         st.button("Undo", on_click=session.guarded(bench.undo), disabled=not bench.history)
-        st.button("Reset", on_click=session.guarded(bench.reset), disabled=not bench.toggles.flipped)
+        st.button("Redo", on_click=session.guarded(bench.redo), disabled=not bench.undone)
+        st.button("Reset", on_click=session.guarded(bench.reset), disabled=not bench.can_reset)
         _menu("Save", saving.show, bench)
         _menu("Settings", settings.show, bench)
         registry.button()
+    opening.show(bench)
 
 
-def _menu(label: str, content: Callable[[Workbench], None], bench: Workbench, primary: bool = False) -> None:
-    menu = st.popover(
-        label,
-        key=opening.MENU if primary else f"menu-{label}",
-        on_change="rerun",
-        type="primary" if primary else "secondary",
-    )
+def _menu(label: str, content: Callable[[Workbench], None], bench: Workbench) -> None:
+    menu = st.popover(label, key=f"menu-{label}", on_change="rerun")
     if menu.open:
         with menu:
             content(bench)
-
-
-def _sample(bench: Workbench) -> None:
-    path = session.file_argument()
-    labels = {_FILE_ARGUMENT: markup.label(path.name)} if path else {}
-    labels |= {name: lesson.label for name, lesson in lessons().items()}
-
-    def choose(name: str | None) -> None:
-        if path and name == _FILE_ARGUMENT:
-            session.open_file_argument(path)
-        elif name:
-            session.open_lesson(name)
-
-    shown = bench.lesson.name if bench.lesson else _FILE_ARGUMENT if session.is_file_argument(bench) else None
-    st.selectbox(
-        "Sample",
-        [*labels],
-        format_func=labels.__getitem__,
-        placeholder="Pick a lesson or sample",
-        label_visibility="collapsed",
-        width=320,
-        **session.bound("sample", shown, choose),
-    )
 
 
 def _loss(bench: Workbench) -> None:
@@ -77,7 +50,7 @@ def _loss(bench: Workbench) -> None:
         placeholder="none",
         accept_new_options=True,
         label_visibility="collapsed",
-        width=190,
+        width=130,
         **session.bound(f"loss-{bench.identity}", loss, choose),
     )
 

@@ -1,41 +1,40 @@
-"""Some steps of gradient descent under the flags as they are and as they were, side by side."""
+"""Some steps of gradient descent on the program as it is and as it was, side by side."""
 
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import streamlit as st
 
-from framework.workbench import Workbench, number_text, train
+from framework.workbench import MOST_STEPS, Workbench, number_text, train
 from panels import charts, markup, session, values
-
-MOST_STEPS = 1000
 
 
 def show(bench: Workbench) -> None:
-    markup.show(markup.hint("Gradient descent on one batch. Toggle a flag and train again to compare the curves."))
+    markup.show(
+        markup.hint(
+            "Gradient descent on one batch. Toggle a flag or edit the text, and train again to compare the curves."
+        )
+    )
     if not bench.can_run:
         return values.explain_absence(bench)
     values.label_random(bench)
     if any(finding.code == "nan-gradient" for finding in bench.report.findings):
         warning = "A gradient is not finite, so the first step ruins a weight, even where the loss goes on falling."
         markup.show(markup.box("warning", markup.signed("warning", warning)))
+    view = bench.view
     with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
-        steps = st.number_input("Steps", 2, MOST_STEPS, 40, 10, key="train-steps", persist_state="session")
-        usual = bench.lesson.learning_rate if bench.lesson else 0.01
-        rate = st.number_input(
-            "Learning rate", 0.0, None, usual, format="%g", key=f"rate-{bench.identity}", persist_state="session"
-        )
-        st.button("Train", type="primary", on_click=session.guarded(_train_as_entered), args=(bench,))
+        steps = session.bound(f"steps-{bench.identity}", view.steps, partial(setattr, view, "steps"))
+        st.number_input("Steps", 2, MOST_STEPS, step=10, **steps)
+        rate = session.bound(f"rate-{bench.identity}", view.rate, partial(setattr, view, "rate"))
+        st.number_input("Learning rate", 0.0, format="%g", **rate)
+        st.button("Train", type="primary", on_click=session.guarded(lambda: train(bench, view.steps, view.rate)))
     curves = bench.now.curves
-    if curves and bench.now.curve_settings == (steps, rate):
-        charts.loss_curves({name: losses for name, losses in curves.items() if isinstance(losses, list)})
-        rows = [[name, _summary(losses)] for name, losses in curves.items()]
-        markup.show(markup.table(["flags", "loss"], rows), style="curves")
-
-
-def _train_as_entered(bench: Workbench) -> None:
-    train(bench, st.session_state["train-steps"], st.session_state[f"rate-{bench.identity}"])
+    if curves and bench.now.curve_settings == (view.steps, view.rate):
+        charts.loss_curves({each.name: each.losses for each in curves if isinstance(each.losses, list)})
+        rows = [[markup.tag("div", each.name, markup.hint(each.changes)), _summary(each.losses)] for each in curves]
+        markup.show(markup.table(["version", "loss"], rows), style="curves")
 
 
 def _summary(losses: list[float] | str) -> str:

@@ -1,4 +1,4 @@
-"""Take uploaded files from the browser, and give the open program the values among them."""
+"""Take uploaded files from the browser."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from framework import FormatError
 from panels import session
 
 
-def uploader(label: str, name: str, receive: Callable[[dict[str, bytes]], None]) -> None:
+def uploader(label: str, receive: Callable[[dict[str, bytes]], None]) -> None:
     """Hands over each batch of files and empties itself, so that the next program is not mixed with the last."""
-    key = f"upload-{name}-{st.session_state.get('uploads', 0)}"
+    key = f"upload-{st.session_state.get('uploads', 0)}"
 
     def on_change() -> None:
         # A click that left the browser before the new page arrived still names the files, which are gone by now.

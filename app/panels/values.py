@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import streamlit as st
 
-from framework.workbench import Workbench, add_values, use_random, words
-from panels import markup, session, uploads
+from framework.workbench import Workbench, use_random, words
+from panels import markup, opening, session
 
 
 def offer(bench: Workbench) -> None:
@@ -47,5 +47,5 @@ def label_random(bench: Workbench) -> None:
 
 
 def upload(bench: Workbench) -> None:
-    label = "Add feeds or weights by name (.npz), or the program's weight files"
-    uploads.uploader(label, "values", lambda files: add_values(bench, files))
+    markup.show(markup.hint("An .npz with arrays by name, or the program's weight files. They replace earlier values."))
+    st.button("Choose the files", on_click=opening.set_open, args=(True,))

@@ -28,7 +28,8 @@ def show(bench: Workbench) -> None:
 
 
 def ask(bench: Workbench, name: str) -> None:
-    bench.view.panel, bench.view.variable = "Variables", name
+    bench.turn_to("Variables")
+    bench.view.variable = name
 
 
 def lit_path(bench: Workbench) -> list[str]:
@@ -93,8 +94,7 @@ def _shortened(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _toggles(bench: Workbench) -> None:
-    clicked = {name: stopped for name, stopped in bench.flags().items() if name in bench.toggles.clicked}
-    lines = [code for name, stopped in clicked.items() if (code := bench.answers.code_for(name, stopped))]
+    lines = [code for name, stopped in bench.flags().items() if (code := bench.answers.code_for(name, stopped))]
     if lines:
         markup.show(markup.heading("Your toggles, as lines for your own program"))
         st.code(printable("\n".join(lines)), wrap_lines=True)

@@ -127,6 +127,8 @@ class Program:
         self.without_grad_maker: set[str] = set()  # op types to treat as if they had none
         self.notes: list[str] = []  # what a reader had to assume, for the user
         self.sources: dict[str, str] = {}  # the text of source files, by the name that ops give
+        # Straight from the text form: for each variable whose flag a statement sets, that statement.
+        self.flag_statements: dict[str, str] | None = None
         self.origin: Origin | None = None
         self.capture: Capture | None = None
         # The watched run that this is one step of, and the variables that were stopped in it.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -12,30 +11,26 @@ from framework.formats import load
 from framework.formats.text import read_text
 from framework.ir import FormatError, Program
 from framework.resources import samples_folder
-
-GROUPS = ("Lesson", "Error", "File")
-_TITLE = re.compile(rf"^# ({'|'.join(GROUPS)}) (\d+): (.+)$", re.MULTILINE)
-_FIELD = re.compile(r"(Question|Answer|Panel|Learning rate): (.*)")
+from framework.teaching.notes import GROUPS, HEADING, Notes, split_notes
 
 
-@dataclass(frozen=True)
-class Lesson:
+@dataclass(frozen=True, kw_only=True)
+class Lesson(Notes):
     """`code` is the program without its notes, so an editor gives no answer away. A Paddle file has none."""
 
     name: str
     path: Path
     group: str
     number: int
-    title: str
-    question: str
-    answer: str
     code: str | None
-    panel: str = "Findings"
-    learning_rate: float = 0.1
 
     @property
     def label(self) -> str:
         return f"{self.group} {self.number}: {self.title}"
+
+    @property
+    def notes(self) -> Notes:
+        return Notes(self.title, self.question, self.answer, self.panel, self.learning_rate)
 
     def program(self) -> Program:
         """A new copy each time, so that whoever toggles it is alone with it."""
@@ -53,26 +48,10 @@ def lessons() -> Mapping[str, Lesson]:
 def read_lesson(path: Path) -> Lesson:
     """A text program that ends in its notes, or a folder with a Paddle file and the notes in about.txt."""
     text = (path / "about.txt" if path.is_dir() else path).read_text(encoding="utf-8")
-    title = _TITLE.search(text)
-    if title is None:
+    heading, (code, notes) = HEADING.search(text), split_notes(text)
+    if heading is None or heading[1] is None or notes is None:
         raise FormatError(f"{path.name}: This sample has no title. End it with a line such as '# Lesson 1: Title'.")
-    fields, key = {"Question": "", "Answer": ""}, "Question"
-    for line in text[title.end() :].splitlines():
-        line = line.removeprefix("#").strip()
-        if field := _FIELD.fullmatch(line):
-            key = field[1]
-            fields[key] = field[2]
-        else:
-            fields[key] = f"{fields[key]} {line}".strip()
+    group, number = heading[1], int(heading[2])
     return Lesson(
-        name=path.stem,
-        path=path,
-        group=title[1],
-        number=int(title[2]),
-        title=title[3],
-        question=fields["Question"],
-        answer=fields["Answer"],
-        code=None if path.is_dir() else text[: title.start()].rstrip() + "\n",
-        panel=fields.get("Panel", Lesson.panel),
-        learning_rate=float(fields.get("Learning rate", Lesson.learning_rate)),
+        name=path.stem, path=path, group=group, number=number, code=None if path.is_dir() else code, **vars(notes)
     )

@@ -1,16 +1,16 @@
-"""One visitor's open program: its toggles, their history and the reports. It knows no Streamlit."""
+"""One open program: its versions, which Undo moves between, and the reports. It knows no Streamlit."""
 
 from __future__ import annotations
 
 import gc
+import secrets
 import threading
-import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from framework.backward.graph import Graph
-from framework.backward.reach import Reach, stopped_variables
 from framework.diagnostics import engine, isolated
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Thresholds
@@ -25,7 +25,8 @@ from framework.runtime.runner import Progress
 from framework.teaching.lessons import Lesson, lessons
 from framework.workbench.answers import Answers
 from framework.workbench.job import Job
-from framework.workbench.state import Outcome, Toggles, View
+from framework.workbench.original import Original, OwnValues, set_toggles, set_values
+from framework.workbench.state import GivenValue, Outcome, Version, View
 
 SMALL_OPS, SMALL_BYTES = 1000, 64 << 20  # up to here, a program's numbers are run unasked
 UNDO_DEPTH = 100
@@ -44,22 +45,37 @@ def _warm_up(freeze: bool) -> None:
 
 
 class Workbench:
-    toggles: Toggles
+    now: Outcome
+    before: Outcome | None  # what the last change is compared with
 
-    def __init__(self, program: Program, name: str, lesson: Lesson | None = None) -> None:
-        self.name, self.lesson = name, lesson
-        self.identity = uuid.uuid4().hex  # in widget keys, so that another program starts with fresh widgets
-        self.view = View(lesson.panel if lesson else "Findings")
-        self.thresholds, self.device = Thresholds(), "cpu"
+    def __init__(self, program: Program, name: str, lesson: Lesson | None = None, is_upload: bool = True) -> None:
+        self.name, self.lesson, self.is_upload = name, lesson, is_upload and lesson is None
+        self.is_served = False  # it is the FILE that the server was started with
+        self.identity = secrets.token_hex(6)  # on the visitor's desk, and in widget keys
+        self.original = Original(program, lesson.notes if lesson else None)
+        self.version = self.original.version
+        self.history: deque[Version] = deque(maxlen=UNDO_DEPTH)
+        self.undone: list[Version] = []
+        self.trained: list[Version] = []
+        self.action = ""  # the last one, in words
+        self.is_typing = False
+        self.view = View(self.version.notes.panel, self.version.notes.learning_rate)
+        self.device = "cpu"
         self.job: Job | None = None
         self._is_new_job = False
-        self.edited = False
-        self.draft: str | None = None  # the editor's text, while it has a mistake
-        self.mistake: EnforceNotMet | None = None
-        self.loss: str | None = None
-        self._take(program)
+        self._take(program, self.original.values)
+        self._survey()
         self.runs_unasked = self.is_small
         self.refresh()
+
+    @classmethod
+    def of_lesson(cls, lesson: Lesson) -> Workbench:
+        return cls(lesson.program(), lesson.path.name, lesson)
+
+    @property
+    def label(self) -> str:
+        title = self.version.notes.title
+        return self.lesson.label if self.lesson and title == self.lesson.title else title or self.name
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -86,13 +102,30 @@ class Workbench:
         return not self.without_value and not self.without_kernel
 
     @property
-    def code(self) -> str | None:
-        """The text of a hand-written program."""
-        sources = self.program.sources
-        return next(iter(sources.values())) if self.program.dialect.hand_written and len(sources) == 1 else None
+    def typed(self) -> str:
+        """What the editor holds."""
+        return self.version.draft.text if self.version.draft else self.version.text or ""
+
+    @property
+    def edited(self) -> bool:
+        return self.typed != (self.original.version.text or "")
+
+    @property
+    def is_untouched(self) -> bool:
+        return not self.history and not self.undone
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.version.thresholds
 
     def has_op(self, name: str) -> bool:
         return any(names_op(name, node.op, node.info) for node in self.graph.nodes)
+
+    def flags(self) -> dict[str, bool]:
+        return dict(sorted(self.version.flags.items()))
+
+    def turn_to(self, panel: str) -> None:
+        self.view.panel, self.is_typing = panel, False
 
     def toggle(self, name: str) -> None:
         if self.program.var(name).stop_gradient:
@@ -102,78 +135,98 @@ class Workbench:
 
     def change(self, stop: Iterable[str] = (), unstop: Iterable[str] = (), clicked: Iterable[str] = ()) -> None:
         stop, unstop = [*stop], [*unstop]
-        if not set_flags(self.program, stop, unstop, self.graph):
+        if set_flags(self.program, stop, unstop, self.graph):
+            action = f"{'Stopped' if stop else 'Cleared the flag of'} {words.listing([*clicked] or stop + unstop)}."
+            self.step_to(replace(self.version, flags=self.program.toggles()), action)
+
+    @property
+    def can_reset(self) -> bool:
+        return bool(self.version.flags or self.version.waiting or self.version.without_grad_maker)
+
+    def reset(self) -> None:
+        version = replace(self.version, flags={}, waiting=(), without_grad_maker=frozenset())
+        self.step_to(version, "Took back every toggle and what-if.")
+
+    def choose_loss(self, name: str) -> None:
+        self.step_to(replace(self.version, loss=name), f"Chose '{name}' as the loss.")
+
+    def set_thresholds(self, thresholds: Thresholds) -> None:
+        had_run = self.now.measured is not None
+        self.step_to(replace(self.version, thresholds=thresholds), "Changed a threshold.")
+        if had_run:
+            self.run()
+
+    def assume_no_grad_maker(self, types: Iterable[str]) -> None:
+        assumed = sorted(types)
+        action = f"Took away the grad maker of {words.listing(assumed)}." if assumed else "Gave the grad makers back."
+        self.step_to(replace(self.version, without_grad_maker=frozenset(assumed)), action)
+
+    def give_values(self, values: Mapping[str, Any], random: bool = False) -> None:
+        declared = {name: (var.shape, var.dtype) for name in values for var in [self.program.var(name)]}
+        given = {name: GivenValue(array, declared[name], random) for name, array in values.items()}
+        action = f"{'Made up' if random else 'Took the'} values for {words.listing([*values])}."
+        self.step_to(replace(self.version, given={**self.version.given, **given}), action)
+        self.run()
+
+    def step_to(self, version: Version, action: str, goes_on: bool = False, program: Program | None = None) -> None:
+        """Make `version` the next step, or with `goes_on` the rest of this one. `program` is it, if built already."""
+        last = self.version
+        if version == last:
             return
-        named = [*clicked] or stop + unstop
-        self.history.append(self.toggles)
-        flipped = frozenset(stopped_variables(self.program) ^ self.as_opened)
-        self.toggles = Toggles(flipped, self.toggles.clicked | {*named})
-        self._toggled(f"{'Stopped' if stop else 'Cleared the flag of'} {words.listing(named)}.")
+        self.show(replace(version, action=action), program)
+        if not goes_on:
+            self.history.append(last)
+        self.undone, self.action = [], action
+
+    def name_last_step(self, action: str) -> None:
+        self.version, self.action, self.is_typing = replace(self.version, action=action), action, False
 
     def undo(self) -> None:
         if self.history:
-            self._set(self.history.pop())
-            self._toggled("Undid the last change.")
+            last = self.version
+            self.show(self.history[-1])
+            self.history.pop()
+            self.undone.append(last)
+            self.action = f"Undone: {last.action}"
 
-    def reset(self) -> None:
-        if self.toggles.flipped:
-            self.history.append(self.toggles)
-            self._set(Toggles())
-            self._toggled("Put every flag back as it was opened.")
+    def redo(self) -> None:
+        if self.undone:
+            last = self.version
+            self.show(self.undone[-1])
+            self.history.append(last)
+            self.action = self.undone.pop().action
 
-    def restore(self, flags: Mapping[str, bool]) -> None:
-        """Set exactly these flags, as a link or an earlier version of the program had them."""
-        flipped = {v for v in self.program.list_vars() if v.name in flags and flags[v.name] != (v in self.as_opened)}
-        if flipped:
-            self.history.append(self.toggles)
-            self._set(Toggles(frozenset(flipped), frozenset(var.name for var in flipped)))
-            self.refresh()
-
-    def flags(self) -> dict[str, bool]:
-        return {var.name: var.stop_gradient for var in sorted(self.toggles.flipped, key=lambda var: var.name)}
-
-    def reach_with(self, toggles: Toggles) -> Reach:
-        return Reach(self.graph, self.now.structure.analysis.reach.targets, self.as_opened ^ toggles.flipped)
-
-    def choose_loss(self, name: str) -> None:
-        choose_loss(self.graph, name)
-        self.loss = name
-        self._inputs_changed()
-
-    def give_values(self, values: Mapping[str, Any], random: bool = False) -> None:
-        program = self.program
-        program.values = {**program.values, **values}  # a new dict: a cancelled job may still be reading the old one
-        program.random_values = program.random_values | {*values} if random else program.random_values - {*values}
-        self._inputs_changed()
-        self.run()
-
-    def assume_no_grad_maker(self, types: Iterable[str]) -> None:
-        program = self.program.clone()
-        program.without_grad_maker = {*types}
-        for old, new in zip(self.program.list_vars(), program.list_vars(), strict=True):
-            new.stop_gradient = old in self.as_opened
-        self.replace(program)
-
-    def replace(self, program: Program) -> None:
-        """Go on with another version of the program, keeping the toggles that still name a variable."""
-        flags, state = self.flags(), dict(vars(self))
-        self.loss = self.loss if self.loss and program.global_block().has_var(self.loss) else None
+    def show(self, version: Version, program: Program | None = None) -> None:
+        """Move to a version, doing only the work that its differences need. If that fails, nothing has changed."""
+        last, before, state = self.version, self.now, dict(vars(self))
+        self.version, self.is_typing = version, False
+        if (version.trained_by, version.thresholds) == (last.trained_by, last.thresholds):
+            self.before = None
+            return
         try:
-            self._take(program)
-            self.runs_unasked &= self.is_small
+            if version.built_from != last.built_from:
+                program = program or self.original.build(version)
+                self._take(program, OwnValues.of(program))
+            if version.loss:
+                choose_loss(self.graph, version.loss)
+            set_toggles(self.program, version.flags)
+            if (version.built_from, version.given, version.loss) != (last.built_from, last.given, last.loss):
+                set_values(self.program, self.own_values, version.given)
+                self._survey()
+                self.runs_unasked &= self.is_small
             self.refresh()
         except EnforceNotMet:
             vars(self).update(state)
             raise
-        self.restore(flags)
+        if (version.text, version.given, version.loss) == (last.text, last.given, last.loss):
+            self.before = before
 
     def refresh(self) -> None:
         """Diagnose the structure now, and leave the numbers to a job."""
         self.cancel()
-        self.before: Outcome | None = None
-        self.now = Outcome(
-            engine.diagnose_graph(self.graph, self.loss, thresholds=self.thresholds, why_no_run=self._why_no_run())
-        )
+        self.before = None
+        loss, why = self.version.loss, self._why_no_run()
+        self.now = Outcome(engine.diagnose_graph(self.graph, loss, thresholds=self.thresholds, why_no_run=why))
         self.view.finding, self.view.step, self.view.revealed = None, 0, False
         if self.runs_unasked:
             self.run()
@@ -181,7 +234,8 @@ class Workbench:
     def run(self) -> None:
         if not self.can_run:
             return
-        outcome, graph, loss, thresholds, device = self.now, self.graph, self.loss, self.thresholds, self.device
+        outcome, graph, device = self.now, self.graph, self.device
+        loss, thresholds = self.version.loss, self.thresholds
 
         def measure(progress: Progress) -> Diagnosis:
             return isolated.diagnose_graph(graph, loss, thresholds=thresholds, device=device, progress=progress)
@@ -209,6 +263,8 @@ class Workbench:
         if self.job and _torch_is_loaded.is_set() and self.is_small and self._is_new_job:
             self._is_new_job = False
             self.collect(PATIENCE)
+        elif self.job and self.job.has_ended:
+            self.collect(0)
 
     def collect(self, seconds: float) -> bool:
         """Wait for the job, and take its result if it has ended."""
@@ -216,6 +272,8 @@ class Workbench:
         if job is None or not job.wait(seconds):
             return job is None
         self.job = None
+        if job.cancelled:
+            self.now.failure = "The run was stopped, because no page was showing it."
         try:
             job.finish()
         except EnforceNotMet as error:
@@ -243,36 +301,17 @@ class Workbench:
             return changes(self.before.measured.report, self.now.measured.report)
         return changes(self.before.structure.report, self.now.structure.report)
 
-    def _take(self, program: Program) -> None:
+    def _take(self, program: Program, own_values: OwnValues) -> None:
         self.graph = Graph(program)
-        self.program, self.as_opened = program, frozenset(stopped_variables(program))
-        self.toggles = Toggles()
-        self.action = ""
-        self.history: deque[Toggles] = deque(maxlen=UNDO_DEPTH)
+        self.program, self.own_values = program, own_values
         self.losses = loss_candidates(self.graph)
-        self._survey()
-
-    def _inputs_changed(self) -> None:
-        self._survey()
-        self.runs_unasked &= self.is_small
-        self.refresh()
 
     def _survey(self) -> None:
         """What keeps the program from running. No flag changes that."""
-        self.without_value, kernelless = obstacles(Analysis.of(self.graph, self.loss).reach, {})
+        self.without_value, kernelless = obstacles(Analysis.of(self.graph, self.version.loss).reach, {})
         self.without_kernel = Counter(op.type for op in kernelless)
 
     def _why_no_run(self) -> str:
         if self.without_kernel:
             return f"no kernel for {words.listing([*self.without_kernel])}"
         return f"no value for {words.listing(self.without_value)}" if self.without_value else "not run yet"
-
-    def _set(self, toggles: Toggles) -> None:
-        for var in self.toggles.flipped ^ toggles.flipped:
-            var.stop_gradient = not var.stop_gradient
-        self.toggles = toggles
-
-    def _toggled(self, action: str) -> None:
-        before = self.now
-        self.refresh()
-        self.before, self.action = before, action

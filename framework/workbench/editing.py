@@ -1,50 +1,98 @@
-"""Open a program in the text form, and follow its text as it is edited."""
+"""Open a program in the text form, follow its text as it is edited, and write it out again."""
 
 from __future__ import annotations
 
+import ast
+import json
+from collections import Counter
+from dataclasses import replace
+
 from framework.formats.text import read_text
-from framework.ir import EnforceNotMet, Program
+from framework.ir import EnforceNotMet, InvalidArgumentError
+from framework.teaching.notes import paragraphs, with_notes
 from framework.workbench.bench import Workbench
+from framework.workbench.original import same_array
+from framework.workbench.state import Draft, Version
+from framework.workbench.statements import Renaming
+
+STARTER = 'x = data(shape=[4, 8], init="normal")\nw = parameter(shape=[8, 2])\nloss = mean(square(x @ w))\n'
+EDITED = "Edited the text."
+LARGE_CUT = 40  # characters. Taking out more at once is a step of its own, so that Undo brings just that back
+LONGEST_NOTE = 5000
 
 
-def open_text(text: str, name: str) -> Workbench:
-    return Workbench(read_text(text, name), name)
+def open_text(text: str, name: str = "program.sg") -> Workbench:
+    """A program that the visitor writes, or was sent. Unlike an upload, it may go into a link."""
+    return Workbench(read_text(text, name), name, is_upload=False)
 
 
-def edit(bench: Workbench, text: str | None) -> None:
-    if not isinstance(text, str):
+def edit(bench: Workbench, text: str, caret: int | None = None) -> None:
+    """Typing goes into one step of the history, until the visitor does something else."""
+    now = bench.version
+    if now.text is None or text == bench.typed:
         return
-    bench.draft, bench.mistake = None, None
-    if text == bench.code:
-        return
+    goes_on = bench.is_typing and len(text) > len(bench.typed) - LARGE_CUT
     try:
-        program = read_text(text, next(iter(bench.program.sources)))
-        _carry_over(bench, program)
-        bench.replace(program)
+        if text == now.text:
+            bench.step_to(replace(now, draft=None), EDITED, goes_on)
+        else:
+            program = bench.original.read(text)
+            version = Renaming(bench.program, now.text, program, text, caret).carry(now)
+            # A value that the text changes replaces one from a file.
+            old, new = bench.own_values.arrays, program.values
+            given = {n: v for n, v in now.given.items() if n not in new or same_array(old.get(n), new[n])}
+            program.without_grad_maker = {*now.without_grad_maker}
+            bench.step_to(replace(version, text=text, draft=None, given=given), EDITED, goes_on, program)
     except EnforceNotMet as error:
-        bench.draft, bench.mistake = text, error
-    else:
-        bench.edited = bench.lesson is None or text != bench.lesson.code
+        bench.step_to(replace(now, draft=Draft(text, getattr(error, "line", None), error.message)), EDITED, goes_on)
+    bench.is_typing = True
 
 
-def _carry_over(bench: Workbench, edited: Program) -> None:
-    """What the text does not say outlives an edit: uploaded and made-up values, and the flags of a saved form."""
-    old = bench.program
-    edited.without_grad_maker = {*old.without_grad_maker}
-    try:
-        as_written = read_text(bench.code or "", next(iter(old.sources)))
-    except EnforceNotMet:  # a saved form may hold any text
-        return
-    blocks = [each.global_block() for each in (old, as_written, edited)]
-    for name in blocks[0].vars.keys() & blocks[1].vars.keys() & blocks[2].vars.keys():
-        was, written, var = (block.vars[name] for block in blocks)
-        if (was in bench.as_opened) != written.stop_gradient:
-            var.stop_gradient = was in bench.as_opened
-        is_random = name in old.random_values
-        # The text's own value gives way only to a real one, and only if it was drawn at random.
-        is_given = all(
-            name not in each.values or (name in each.random_values and not is_random) for each in (as_written, edited)
+def discard_edits(bench: Workbench) -> None:
+    bench.is_typing = False
+    edit(bench, bench.original.version.text or "")
+    bench.name_last_step("Discarded the edits.")
+
+
+def write_toggles(bench: Workbench) -> None:
+    """Make the toggles part of the text."""
+    bench.is_typing = False
+    edit(bench, text_with_toggles(bench))
+    bench.name_last_step("Wrote the toggles into the text.")
+
+
+def set_note(bench: Workbench, which: str, text: str) -> None:
+    """`which` is title, question or answer."""
+    if len(text) > LONGEST_NOTE:
+        raise InvalidArgumentError(f"The {which} may have {LONGEST_NOTE:,} characters, and this has {len(text):,}.")
+    notes = replace(bench.version.notes, **{which: paragraphs(text)})  # type: ignore[arg-type]
+    bench.step_to(replace(bench.version, notes=notes), f"Changed the {which}.")
+
+
+def toggle_lines(bench: Workbench) -> list[str]:
+    """The statements that, at the end of the text, do what the toggles do."""
+    if not bench.version.flags:
+        return []
+    tree = ast.parse(next(iter(bench.program.sources.values())))
+    assigned = Counter(n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+    names = bench.program.global_block().vars
+    return [
+        (
+            name
+            if assigned[name] == 1 and f"{name}#2" not in names
+            else f"variable({json.dumps(name, ensure_ascii=False)})"
         )
-        if name in old.values and is_given and (var.shape, var.dtype) == (was.shape, was.dtype):
-            edited.values[name] = old.values[name]
-            edited.random_values = edited.random_values | {name} if is_random else edited.random_values - {name}
+        + f".stop_gradient = {stopped}"
+        for name, stopped in bench.flags().items()
+    ]
+
+
+def text_with_toggles(bench: Workbench) -> str:
+    lines = toggle_lines(bench)
+    return "\n".join([bench.typed.rstrip(), *lines, ""]) if lines else bench.typed
+
+
+def told(text: str, version: Version) -> str:
+    """`text`, and the notes if there are any."""
+    notes = version.notes
+    return with_notes(text, notes) if notes.title or notes.question or notes.answer else text

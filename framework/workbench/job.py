@@ -23,15 +23,20 @@ class Job:
         self.label, self.fraction, self.cancelled = label, 0.0, False
         self._work, self._deliver = work, deliver
         self._thread = threading.Thread(target=self._run, name="stopgrad job", daemon=True)
-        self._asked = time.monotonic()
+        self._asked, self._starting = time.monotonic(), threading.Lock()
         self._result: Any = None
         self._error: Exception | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._thread.ident is not None and not self._thread.is_alive()
 
     def wait(self, seconds: float) -> bool:
         """Whether the job has ended."""
         self._asked = time.monotonic()
-        if self._thread.ident is None:
-            self._thread.start()
+        with self._starting:  # two tabs may wait for one job
+            if self._thread.ident is None:
+                self._thread.start()
         self._thread.join(seconds)
         return not self._thread.is_alive()
 

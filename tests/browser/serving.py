@@ -18,23 +18,25 @@ MAIN = Path(__file__).parents[2] / "app" / "main.py"
 class Server:
     url: str
     pid: int
+    port: int
 
 
 @contextmanager
-def serve(*arguments: str | Path, script: Path = MAIN) -> Iterator[Server]:
+def serve(*arguments: str | Path, script: Path = MAIN, **options: Any) -> Iterator[Server]:
     """`arguments` go to the script, as FILE does in `stopgrad app FILE`."""
-    options = ["--server.address=127.0.0.1", "--server.headless=true", "--browser.gatherUsageStats=false"]
-    command = [sys.executable, "-m", "streamlit", "run", script, *options, "--server.port={port}", "--", *arguments]
-    with serve_with(command) as server:
+    flags = ["--server.address=127.0.0.1", "--server.headless=true", "--browser.gatherUsageStats=false"]
+    command = [sys.executable, "-m", "streamlit", "run", script, *flags, "--server.port={port}", "--", *arguments]
+    with serve_with(command, **options) as server:
         yield server
 
 
 @contextmanager
-def serve_with(command: list[str | Path], **options: Any) -> Iterator[Server]:
-    """Run any command that serves the app. A word that ends in {port} gets a free one; `options` go to Popen."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+def serve_with(command: list[str | Path], port: int = 0, **options: Any) -> Iterator[Server]:
+    """Run any command that serves the app. A word that ends in {port} gets `port` or a free one; `options` go to Popen."""
+    if not port:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
     words = [str(word).replace("{port}", str(port)) for word in command]
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT, **options)
@@ -45,7 +47,7 @@ def serve_with(command: list[str | Path], **options: Any) -> Iterator[Server]:
                     log.seek(0)
                     raise RuntimeError(f"Streamlit did not start:\n{log.read().decode()}")
                 time.sleep(0.1)
-            yield Server(f"http://127.0.0.1:{port}", process.pid)
+            yield Server(f"http://127.0.0.1:{port}", process.pid, port)
         finally:
             process.terminate()
             try:

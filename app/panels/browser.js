@@ -1,0 +1,65 @@
+// What only the browser can do: remember who the visitor is, keep their programs, and report Back and Forward.
+const STORE = "stopgrad.programs";
+const YEAR = 365 * 24 * 3600;
+const page = (window.stopgradPage ??= start());
+
+function programOf(query) {
+  const fields = new URLSearchParams(query);
+  return fields.get("open") ?? fields.get("lesson") ?? "";
+}
+
+function start() {
+  const page = { shown: null, moving: null, handedIn: null, warned: false };
+  // Streamlit adds an entry to the history for every toggle and edit. Back should go to the program before.
+  const push = history.pushState.bind(history);
+  history.pushState = (state, title, url) => {
+    const stays = page.moving || programOf(new URL(url, location).search) === page.shown;
+    stays ? history.replaceState(state, title, url) : push(state, title, url);
+  };
+  addEventListener("popstate", () => {
+    page.moving = Math.random().toString(36).slice(2);
+    page.report?.("moved", { query: location.search, ticket: page.moving });
+  });
+  keepHabits();
+  return page;
+}
+
+function stored() {
+  try {
+    return JSON.parse(localStorage.getItem(STORE));
+  } catch {
+    return null;
+  }
+}
+
+// What an earlier desk left here is handed to the server first, and never written over before it has arrived.
+function keep(data, trigger) {
+  const kept = stored();
+  if (data.asks || (kept?.programs?.length && !data.known.includes(kept.desk))) {
+    const errand = `${data.session} ${data.keep.desk} ${kept?.desk}`;
+    if (page.handedIn !== errand) trigger("kept", kept ?? {});
+    page.handedIn = errand;
+    page.retry = setTimeout(() => ((page.handedIn = null), keep(data, trigger)), 3000);
+  } else if (kept?.desk !== data.keep.desk || kept.revision < data.keep.revision) {
+    try {
+      localStorage.setItem(STORE, JSON.stringify(data.keep));
+    } catch {
+      if (!page.warned && data.keep.programs.length) trigger("full", (page.warned = true));
+    }
+  }
+}
+
+export default function ({ data: { json }, setStateValue, setTriggerValue }) {
+  const data = JSON.parse(json);
+  document.cookie = `${data.cookie}; Path=/; Max-Age=${YEAR}; SameSite=Strict${location.protocol === "https:" ? "; Secure" : ""}`;
+  page.report = setStateValue;
+  if (page.moving === data.moved || page.session !== data.session) page.moving = null;
+  if (data.address !== null && !page.moving) {
+    // The address that the visitor arrived by may say less than the page shows.
+    if (page.shown === null) history.replaceState({}, "", location.pathname + (data.address && `?${data.address}`));
+    page.shown = programOf(data.address);
+  }
+  page.session = data.session;
+  clearTimeout(page.retry);
+  keep(data, setTriggerValue);
+}

@@ -1,0 +1,21 @@
+// What people's hands expect of a page, and Streamlit's widgets do not give.
+function keepHabits() {
+  // By the second click of a double click, another finding's repair may have moved under the pointer.
+  addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.closest?.('[class*="st-key-repair-"]')) event.stopPropagation();
+  }, true);
+
+  // The menu that opens files is no popover, so Escape and a click elsewhere close it here.
+  const close = () => document.querySelector(".sg-menu-is-open") && document.querySelector(".st-key-close-opening button")?.click();
+  addEventListener("keydown", (event) => event.key === "Escape" && close());
+  addEventListener("pointerdown", (event) => event.target.closest?.(".st-key-opening, .st-key-open-menu") || close(), true);
+
+  // Streamlit sends a field's text only when it is left, and an upload cannot be resumed. Leaving asks first.
+  let typingIn = null;
+  addEventListener("input", (event) => (typingIn = event.target.closest?.(".st-key-notes") && event.target));
+  addEventListener("focusout", () => (typingIn = null));
+  addEventListener("beforeunload", (event) => {
+    const pending = document.querySelector('.st-key-opening [data-testid="stFileChip"]');
+    if (typingIn?.isConnected || pending || document.querySelector(".st-key-pasted textarea")?.value) event.preventDefault();
+  });
+}

@@ -1,0 +1,38 @@
+"""What the visitor must be told, whichever panel is open: a refusal, and what has expired."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import streamlit as st
+
+from panels import markup, session
+
+
+def show() -> None:
+    desk = session.desk()
+    with st.container(key="notices", gap="xsmall"):
+        if refusal := session.refusal():
+            _line("error", refusal, "refusal", session.dismiss_refusal)
+        if expired := [slot.shelved for slot in desk.expired()]:
+            names, one = ", ".join(each.label for each in expired), len(expired) == 1
+            text = (
+                f"{names} {'has' if one else 'have'} expired: the server was restarted, or reached a limit on what it "
+                "keeps. Open the same file again, and its toggles and history come back."
+            )
+            _line("warning", text, "expired", partial(_forget, [each.identity for each in expired]))
+        if desk.notices:
+            _line("warning", "\n".join(dict.fromkeys(desk.notices)), "notice", desk.notices.clear)
+
+
+def _line(kind: str, text: str, style: str, dismiss: Callable[[], None]) -> None:
+    with st.container(horizontal=True, wrap=False, gap="xsmall"):
+        markup.show(markup.box(kind, markup.signed(kind, text)), style=style)
+        st.button("Dismiss", key=f"dismiss-{style}", type="tertiary", on_click=dismiss)
+
+
+@session.guarded
+def _forget(identities: list[str]) -> None:
+    for identity in identities:
+        session.desk().close(identity)

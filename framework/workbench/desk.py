@@ -1,0 +1,153 @@
+"""All that one visitor has open, for longer than any one page lives."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from framework.ir import ResourceExhaustedError, limits
+from framework.teaching.lessons import lessons
+from framework.workbench.bench import Workbench
+from framework.workbench.shelf import Shelved, fingerprint, shelve, wake
+
+BYTES_AN_OP = 5000  # about what its graph, reports and picture take
+BYTES_A_BENCH = 100_000
+
+
+@dataclass
+class Slot:
+    """A program's place on the desk. `shelved` is always up to date; `bench` is there while memory allows."""
+
+    shelved: Shelved
+    bench: Workbench | None = None
+    size: int = 0
+    used: float = 0.0
+    is_work: bool = True  # an untouched sample is not: the list has it anyway
+    shelved_from: tuple[object, ...] = ()
+
+    @property
+    def has_expired(self) -> bool:
+        return self.bench is None and bool(self.shelved.needs_file)
+
+
+class Desk:
+    """Whoever uses it, or a workbench on it, holds `lock`: a visitor may have several tabs."""
+
+    def __init__(self) -> None:
+        self.identity = secrets.token_hex(6)
+        self.lock = threading.RLock()
+        self.slots: dict[str, Slot] = {}
+        self.last = ""  # the program that was shown last
+        self.revision = 0
+        self.taken_back: set[str] = set()  # the earlier desks whose programs the browser has handed in
+        self.notices: list[str] = []
+        self.used = time.monotonic()
+
+    def open(self, bench: Workbench) -> Workbench:
+        """Add a program. A file that had expired gets its toggles and its history back."""
+        count = sum(slot.is_work for slot in self.slots.values())
+        waiting = [slot.shelved for slot in self.expired() if slot.shelved.label == bench.label]
+        if shelved := next((each for each in waiting if each.needs_file == fingerprint(bench)), None):
+            del self.slots[shelved.identity]
+            wake(shelved, bench)
+        elif count >= limits.OPEN_PROGRAMS.value and (bench.lesson is None or self.of_lesson(bench.lesson.name)):
+            raise ResourceExhaustedError(f"You have {count} programs open, which is the limit. Close one first.")
+        return self.keep(bench)
+
+    def keep(self, bench: Workbench) -> Workbench:
+        """Note that a page shows `bench`, as it is now. If another tab has woken it meanwhile, returns that one."""
+        slot = self.slots.get(bench.identity)
+        bench = slot.bench if slot and slot.bench else bench
+        state = (
+            bench.version,
+            len(bench.history),
+            len(bench.undone),
+            bench.view.panel,
+            bench.view.rate,
+            bench.view.steps,
+        )
+        if slot is None or slot.bench is None or slot.shelved_from != state:
+            is_work = not bench.is_untouched or not (bench.lesson or bench.is_served)
+            slot = self.slots[bench.identity] = Slot(shelve(bench), bench, _size(bench), 0, is_work, state)
+            self.revision += 1
+        self.revision += self.last != bench.identity
+        self.used = slot.used = time.monotonic()
+        self.last = bench.identity
+        return bench
+
+    def get(self, identity: str) -> Workbench | None:
+        slot = self.slots.get(identity)
+        if slot is None or slot.has_expired:
+            return None
+        if slot.bench:
+            return slot.bench
+        bench, had_values = wake(slot.shelved)
+        if had_values:
+            self.notices.append(f"The values from your files for {bench.label} have expired. Open those files again.")
+        return self.keep(bench)
+
+    def of_lesson(self, name: str) -> str | None:
+        """The program that the sample's entry in the list stands for. A link may have brought further copies."""
+        return next((identity for identity, slot in self.slots.items() if slot.shelved.lesson == name), None)
+
+    def with_link(self, mark: str) -> str | None:
+        return next((identity for identity, slot in self.slots.items() if slot.shelved.link == mark), None)
+
+    def own_programs(self) -> Iterator[Shelved]:
+        """Those that need an entry of their own in the list."""
+        for identity, slot in self.slots.items():
+            lesson = slot.shelved.lesson
+            if not slot.has_expired and (lesson not in lessons() or self.of_lesson(lesson) != identity):
+                yield slot.shelved
+
+    def expired(self) -> list[Slot]:
+        return [slot for slot in self.slots.values() if slot.has_expired]
+
+    def close(self, identity: str) -> None:
+        self.put_away(identity)
+        self.slots.pop(identity, None)
+        self.revision += 1
+
+    def put_away(self, identity: str) -> None:
+        """Free its memory. What can come back without a file does so when it is next asked for."""
+        if (slot := self.slots.get(identity)) and slot.bench:
+            slot.bench.cancel()
+            slot.bench.free_memory_soon()
+            slot.bench, slot.size = None, 0
+            if not slot.is_work:
+                del self.slots[identity]
+
+    def for_browser(self) -> dict[str, Any]:
+        programs = [slot.shelved.to_dict() for slot in self.slots.values() if slot.is_work]
+        return {"desk": self.identity, "revision": self.revision, "last": self.last, "programs": programs}
+
+    def take_back(self, kept: Any) -> None:
+        """What `for_browser` gave, on a desk that is gone. It comes from the browser, so it may be anything."""
+        if not isinstance(kept, dict):
+            return
+        self.taken_back.add(str(kept.get("desk"))[:40])
+        programs = kept.get("programs")
+        for shelved in map(Shelved.from_dict, programs if isinstance(programs, list) else ()):
+            if shelved and len(self.slots) < 2 * limits.OPEN_PROGRAMS.value + len(lessons()):
+                self.slots.setdefault(shelved.identity, Slot(shelved))
+        self.last = self.last or str(kept.get("last"))[:40]
+        self.revision += 1
+
+
+def _size(bench: Workbench) -> int:
+    versions, original = [bench.version, *bench.history, *bench.undone], bench.original
+    given = {id(each.given): each.given for each in versions}.values()
+    arrays = [*bench.program.values.values(), *original.values.arrays.values()]
+    arrays += [value.array for each in given for value in each.values()]
+    texts = {text for each in versions for text in (each.text, each.draft and each.draft.text) if text}
+    return (
+        BYTES_A_BENCH
+        + BYTES_AN_OP * len(bench.graph.nodes)
+        + sum({id(array): getattr(array, "nbytes", 0) for array in arrays}.values())
+        + sum(map(len, texts))
+        + (len(original.program.origin.content) if original.program.origin else 0)
+    )
