@@ -20,6 +20,10 @@ function start() {
     page.moving = Math.random().toString(36).slice(2);
     page.report?.("moved", { query: location.search, ticket: page.moving });
   });
+  // Streamlit reconnects without a word to the server, whose new session would then swallow the first click.
+  const app = document.querySelector("[data-test-connection-state]");
+  const woke = () => app.dataset.testConnectionState === "CONNECTED" && page.report?.("woke", Date.now());
+  if (app) new MutationObserver(woke).observe(app, { attributeFilter: ["data-test-connection-state"] });
   keepHabits();
   return page;
 }

@@ -34,6 +34,7 @@ def connect(place: DeltaGenerator) -> None:
             data={"json": json.dumps(data)},
             on_kept_change=_take_back,
             on_moved_change=session.guarded(_move),
+            on_woke_change=lambda: None,  # the run that follows is all that is wanted
             on_full_change=_warn,
         )
 

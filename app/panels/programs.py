@@ -41,7 +41,7 @@ def picker(bench: Workbench) -> None:
         [*labels],
         format_func=labels.__getitem__,
         label_visibility="collapsed",
-        width=280,
+        width=320,
         **session.bound(f"program-{hash((*labels.values(),))}", shown, choose),
     )
 

@@ -50,7 +50,7 @@ def _loss(bench: Workbench) -> None:
         placeholder="none",
         accept_new_options=True,
         label_visibility="collapsed",
-        width=130,
+        width=170,
         **session.bound(f"loss-{bench.identity}", loss, choose),
     )
 

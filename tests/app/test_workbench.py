@@ -106,13 +106,13 @@ def test_the_saved_form_keeps_the_toggles_and_the_chosen_loss():
 def test_an_edit_keeps_the_toggles_and_a_mistake_keeps_the_program():
     bench = opened("range")
     bench.toggle("positions")
-    edit(bench, bench.code.replace("sin", "cos"))
+    edit(bench, bench.typed.replace("sin", "cos"))
     assert bench.edited and codes(bench) == [] and "cos_grad" not in bench.report.backward_ops
     program = bench.program
-    edit(bench, bench.code.replace("cos", "import os"))
-    assert bench.mistake.line == 2 and bench.program is program
+    edit(bench, bench.typed.replace("cos", "lambda"))
+    assert bench.version.draft.line == 2 and bench.program is program
     edit(bench, lessons()["range"].code)
-    assert not bench.edited and bench.mistake is None
+    assert not bench.edited and bench.version.draft is None
 
 
 def test_what_if_range_had_no_grad_maker():
@@ -127,7 +127,7 @@ def test_training_compares_with_a_version_that_cannot_train():
     bench = opened("range")
     bench.toggle("positions")
     train(bench, 10, 0.1)
-    curves = settled(bench).now.curves
+    curves = {each.name: each.losses for each in settled(bench).now.curves}
     assert curves["before the last toggle"] == "Operator range's GradOpMaker has not been registered."
     assert len(curves["now"]) == 10 and curves["now"][-1] < curves["now"][0]
 
@@ -205,5 +205,5 @@ def test_an_edit_keeps_the_flags_of_a_saved_form():
     bench.toggle("positions")
     again = Workbench(load_files({"saved": saving.saved_form(bench)}), "saved")
     for line in ("\n# one", "\n# two"):
-        edit(again, again.code + line)
+        edit(again, again.typed + line)
         assert again.edited and codes(settled(again)) == []

@@ -1,60 +1,15 @@
 """The app around the canvas, in Chromium."""
 
 import re
-from pathlib import Path
-
-import pytest
 
 from framework.formats import load, load_files
 from framework.formats.spec import spec_text
 from framework.resources import samples_folder
 from tests.app.programs import DATA, ODD_NAMES, detached_step, odd_names
 from tests.browser.serving import serve
+from tests.browser.steps import download, held, pick_program, pick_variable, press, turn_to, upload, visit
 
 DEQUANTIZE = samples_folder() / "paddle2_dequantize" / "program.pdmodel"
-
-
-@pytest.fixture
-def expect(browser):
-    from playwright.sync_api import expect
-
-    return expect
-
-
-def visit(page, url):
-    page.goto(url)
-    page.locator("[data-var]").first.wait_for()
-    return page
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def turn_to(page, panel):
-    page.get_by_role("tab", name=panel).click()
-
-
-def upload(page, *files):
-    press(page, "Open your file")
-    page.locator("input[type=file]").set_input_files(files)
-    page.locator("input[type=file]").wait_for(state="detached")
-
-
-def held(name, content):
-    return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-
-
-def pick_variable(page, name):
-    turn_to(page, "Variables")
-    page.get_by_role("combobox", name="Variable", exact=True).click()
-    page.get_by_role("option", name=name, exact=True).click()
-
-
-def download(page, name):
-    with page.expect_download() as started:
-        press(page, name)
-    return Path(started.value.path()).read_bytes()
 
 
 def test_it_opens_with_the_graph_and_the_error_above_the_fold(page, app_url, expect):
@@ -142,7 +97,7 @@ def test_a_link_carries_the_toggles_and_visitors_share_nothing(new_page, app_url
     expect(first).to_have_url(re.compile(r"\?lesson=range&stop=positions$"))
     expect(visit(new_page(), first.url).locator(".sg-summary")).to_contain_text("No findings")
     upload(first, DEQUANTIZE)
-    expect(first).to_have_url(re.compile(r"/\??$"))
+    expect(first).to_have_url(re.compile(r"/\?open=\w+$"))
     pick_variable(second, "positions")
     expect(second.locator(".sg-why")).to_contain_text("'positions'")
     turn_to(second, "Findings")
@@ -170,8 +125,7 @@ def test_odd_names_appear_as_typed(page, app_url, expect):
 
 def test_stepping_hides_each_result_until_it_is_predicted(page, app_url, expect):
     visit(page, app_url)
-    page.get_by_role("combobox", name="Sample").click()
-    page.get_by_role("option", name="The chain rule").click()
+    pick_program(page, "The chain rule")
     expect(page.locator(".sg-result")).to_have_text("= ?")
     press(page, "Next")
     expect(page.locator(".sg-derivation")).to_have_text(re.compile(r"loss@GRAD × 2 × error\s+= 1 × 2 × 2\s+= \?"))

@@ -10,13 +10,6 @@ from tests.view.programs import ODD_NAMES, layers, oddly_named, sample, structur
 
 
 @pytest.fixture
-def expect(browser):
-    from playwright.sync_api import expect
-
-    return expect
-
-
-@pytest.fixture
 def app(page, app_url, expect):
     errors = []
     page.on("pageerror", lambda error: errors.append(error))
