@@ -46,9 +46,9 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         if fix:
             st.button(
-                "Apply anyway" if fix.loses else "Apply the repair",
+                "Apply anyway" if fix.harmful else "Apply the repair",
                 key=f"repair-{index}",
-                type="secondary" if fix.loses else "primary",
+                type="secondary" if fix.harmful else "primary",
                 on_click=session.guarded(bench.change),
                 args=(fix.stop, fix.unstop, fix.origins),
             )
@@ -66,9 +66,9 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
 def _consequence(bench: Workbench, fix: Fix) -> Html:
     wording = bench.program.dialect.wording
     change = (wording.to_stop if fix.stop else wording.to_unstop).format(words.listing(fix.origins))
-    kind, verdict = ("warning", "Harmful repair") if fix.loses else ("good", "Harmless repair")
-    effect = words.effect(fix.gains, fix.loses)
-    return markup.box(kind, markup.signed(kind, tag("b", verdict, ": "), f"{change}. Then {effect}."))
+    otherwise = ("neutral", "Repair") if fix.raises is None else ("good", "Harmless repair")
+    kind, verdict = ("warning", "Harmful repair") if fix.harmful else otherwise
+    return markup.box(kind, markup.signed(kind, tag("b", verdict, ": "), f"{change}. Then {fix.effect}."))
 
 
 def _explanation(code: str) -> Html:

@@ -48,6 +48,8 @@ class Analysis:
         self.failures: list[EnforceNotMet] = []  # checks of ops that failed, before or during a run
         self.skipped: list[Skipped] = []
         self.trials = 0
+        self.is_trial = False  # of a repair: its findings are only compared, so they need no repair and no path
+        self.known: set[Hashable] | None = None  # what its findings are about, once a repair has asked
         self.meant_to_learn = self.program.optimized  # None for all
 
     @classmethod

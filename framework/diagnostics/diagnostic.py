@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from framework.ir import OpRef, Source
+from framework.ir import OpRef, Source, words
 
 Severity = Literal["error", "warning", "note"]
+NO_GRADIENT = ("loss-has-no-gradient", "gradient-blocked", "non-differentiable")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,32 @@ class Fix:
     loses: list[str]
     origins: list[str]
     code: str  # the lines for the user's own program
+    weakens: list[str] = field(default_factory=list)  # the parameters that keep only a part of their gradient
+    raises: dict[str, str] | None = None  # a message for each code that it brings; None if that was not checked
+
+    @property
+    def harmful(self) -> bool:
+        return bool(self.loses or self.weakens or self.raises)
+
+    @property
+    def effect(self) -> str:
+        """What happens once it is applied, as a clause."""
+        parts = [words.effect(self.gains, self.loses)] if self.gains or self.loses or not self.weakens else []
+        if self.weakens:
+            parts.append(words.subject(self.weakens, "loses part of its gradient", "lose part of their gradients"))
+        for code, message in (self.raises or {}).items():
+            if not (self.loses and code in NO_GRADIENT):  # that has been said
+                parts.append(f"it raises {code}: {message.rstrip('.')}")
+        if self.raises is None and not self.harmful:
+            parts.append("whether it raises another finding was not checked")
+        return "; ".join(parts)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"harmful": self.harmful}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Fix:
+        return cls(**{key: value for key, value in data.items() if key != "harmful"})
 
 
 @dataclass(frozen=True)
@@ -68,7 +95,7 @@ class Diagnostic:
             "vars": [*self.vars],
             "parameters": [*self.parameters],
             "source": self.source and {"file": self.source.file, "line": self.source.line, "code": self.source.code},
-            "fix": self.fix and asdict(self.fix),
+            "fix": self.fix and self.fix.to_dict(),
             "path": [*self.path],
             "related": [*map(asdict, self.related)],
             "step": self.step,
@@ -83,7 +110,7 @@ class Diagnostic:
             source=data["source"] and Source(**data["source"]),
             vars=[*data["vars"]],
             parameters=[*data["parameters"]],
-            fix=data["fix"] and Fix(**data["fix"]),
+            fix=data["fix"] and Fix.from_dict(data["fix"]),
             path=[*data.get("path", ())],
             related=[Related(**each) for each in data.get("related", ())],
             step=data.get("step"),

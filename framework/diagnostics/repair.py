@@ -9,6 +9,7 @@ from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import Cut, CutKind, Routes
 from framework.diagnostics.diagnostic import Fix
 from framework.diagnostics.flags import with_inherited
+from framework.diagnostics.side_effects import new_findings
 from framework.dialects.comments import comment, where
 from framework.ir import Variable, words
 from framework.ops.meaning import Meaning
@@ -79,7 +80,7 @@ def alternatives(cut: Cut) -> str:
 def _may_try(analysis: Analysis) -> bool:
     if analysis.trials >= MOST_TRIALS:
         analysis.skip("repairs", f"only the first {MOST_TRIALS} were tried")
-    return analysis.trials < MOST_TRIALS
+    return analysis.trials < MOST_TRIALS and not analysis.is_trial
 
 
 def _trial(analysis: Analysis, stop: list[Variable], unstop: list[Variable]) -> Analysis | None:
@@ -99,6 +100,7 @@ def _fix(before: Analysis, after: Analysis, origins: list[Value], stop: list[Var
         loses=[value.name for value in parameters if value in had and value not in has],
         origins=[*dict.fromkeys(value.name for value in origins)],
         code="\n".join(dict.fromkeys(code_for(value, bool(stop)) for value in origins)),
+        raises=new_findings(before, after),
     )
 
 

@@ -73,7 +73,7 @@ def cut_findings(rule: Rule, analysis: Analysis, cut_off: list[CutOff], one: str
         fix, advice = reopen(analysis, analysis.routes, group.cuts, _all_reached(group))
         detail = f"{cut}, and every path from {words.listing(names)} to the loss runs through it"
         path = []
-        if number < 50:  # each of these costs a pass over the graph
+        if number < 50 and not analysis.is_trial:  # each of these costs a pass over the graph
             start = next(value for value in group.parameters if analysis.routes.first_cut(value) == cut)
             path = [value.name for value in analysis.routes.path(start)]
             blockers = frontier(

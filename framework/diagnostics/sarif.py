@@ -10,7 +10,6 @@ from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.report import Report
 from framework.diagnostics.rule import rules
 from framework.diagnostics.text import fix_options
-from framework.ir import words
 
 
 def to_sarif(report: Report, file: str) -> dict[str, Any]:
@@ -46,7 +45,7 @@ def _result(diagnostic: Diagnostic, file: str) -> dict[str, Any]:
     location: dict[str, Any] = {"physicalLocation": physical}
     if diagnostic.op:
         location["logicalLocations"] = [{"name": diagnostic.op.type, "fullyQualifiedName": str(diagnostic.op)}]
-    repair = f"Fix: {fix_options(fix)} ({words.effect(fix.gains, fix.loses)})" if fix else ""
+    repair = f"Fix: {fix_options(fix)} ({fix.effect})" if fix else ""
     text = "\n".join(filter(None, [diagnostic.message, diagnostic.detail, repair, diagnostic.help]))
     related = [
         {"id": number, "physicalLocation": _physical(each.file, each.line), "message": {"text": each.label}}
@@ -59,7 +58,8 @@ def _result(diagnostic: Diagnostic, file: str) -> dict[str, Any]:
         # SARIF reads [text](target) in a message as a link.
         "message": {"text": text.replace("](", "]\\(")},
         "locations": [location],
-        "properties": {"parameters": diagnostic.parameters, "vars": diagnostic.vars},
+        "properties": {"parameters": diagnostic.parameters, "vars": diagnostic.vars}
+        | ({"harmfulFix": fix.harmful} if fix else {}),
     } | ({"relatedLocations": related} if related else {})
 
 

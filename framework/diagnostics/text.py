@@ -8,7 +8,6 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from framework.diagnostics.diagnostic import Diagnostic, Fix
-from framework.ir import words
 
 if TYPE_CHECKING:
     from framework.diagnostics.report import Report
@@ -38,7 +37,7 @@ def diagnostic_text(diagnostic: Diagnostic) -> str:
     lines += [f"   {line}" for line in diagnostic.detail.splitlines()]
     lines += [f"   {each.file}:{each.line}: {each.label}" for each in diagnostic.related]
     if fix := diagnostic.fix:
-        lines.append(f"   fix: {fix_options(fix)}   ({words.effect(fix.gains, fix.loses)})")
+        lines.append(f"   fix: {fix_options(fix)}   ({fix.effect})")
     if diagnostic.help:
         lines.append(f"   help: {diagnostic.help}")
     return "\n".join(lines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from framework.backward.reach import Reach
 from framework.ir import words
 from framework.measure.measurements import Measurements
 from framework.measure.nan_trace import trace_non_finite
@@ -36,6 +37,11 @@ class Replay:
         notes = self._notes(asked_scale, bool(ruined))
         traced = trace_non_finite(step, ruined) if ruined or not math.isfinite(loss or 0) else []
         self.measurements = Measurements(stats, {v.key: each for v, each in gradients.items()}, loss, traced, notes)
+
+    def along(self, reach: Reach) -> Replay:
+        progress, total = self._progress, len(self.step.run.instructions)
+        step = TrainingStep(reach, self.step.feed, str(self.step.run.device))
+        return Replay(step, progress and (lambda *_: progress(total, total)))  # it can be cancelled, as the others can
 
     def still_zero(self, parameters: list[str]) -> list[str]:
         """Update a copy of the weights, and again while that revives some: zero-initialised layers wake in turn."""

@@ -1,14 +1,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from framework.backward.values import Node
+from framework.backward.reach import NONZERO, Reach
+from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.repair import try_stopping
 from framework.diagnostics.rule import Rule
-from framework.ir import words
+from framework.ir import GradState, words
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -52,6 +54,7 @@ def _finding(analysis: Analysis, node: Node) -> Diagnostic:
     op, name = node.op, words.short_type(node.op)
     outputs = [value for value in node.outputs if value in analysis.ancestors and value.var not in analysis.stopped]
     fix = try_stopping(analysis, outputs, lambda trial: node not in trial.reach.missing)
+    fix = fix and replace(fix, weakens=_trained_through(analysis, outputs, fix.loses))
     wording = analysis.program.dialect.wording
     stopping = wording.stopping
     instead = f"Replace {name} with an op that has a gradient, or use {words.straight_through(outputs[0].var)}."
@@ -63,6 +66,10 @@ def _finding(analysis: Analysis, node: Node) -> Diagnostic:
         advice = instead
     elif fix.loses:
         advice = f"{stopping} hides the error, but silently freezes {words.listing(fix.loses)}. {instead}"
+    elif fix.weakens:
+        advice = f"{stopping} hides the error, but drops the gradient that runs through {name}. {instead}"
+    elif fix.harmful:
+        advice = instead
     elif not analysis.reach.needed.isdisjoint(node.grad_inputs):
         advice = f"{stopping} drops the part of the gradient that runs through {name}; no parameter loses all of it."
     else:
@@ -77,3 +84,11 @@ def _finding(analysis: Analysis, node: Node) -> Diagnostic:
         fix=fix,
         path=[value.name for value in analysis.routes.path(outputs[0])] if fix else [],
     )
+
+
+def _trained_through(analysis: Analysis, outputs: list[Value], but: list[str]) -> list[str]:
+    """Weight decay or a second path keeps such a parameter's gradient alive, but it is not the one that was meant."""
+    carrying = [value for value in outputs if value in analysis.nonzero]
+    reached = Reach(analysis.graph, carrying, analysis.stopped).upstream((*NONZERO, GradState.MISSING))
+    lost = {*but}
+    return [value.name for value in analysis.learners if value in reached and value.name not in lost]
