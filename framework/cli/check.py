@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
@@ -64,6 +65,7 @@ def _save(given: inputs.Inputs, path: str) -> None:
     program = given.program
     if not path.endswith(".stopgrad"):
         write_file(path, _paddle_file(program, path))
+        print(printable(f"{path}: {formats.how_to_load(program)}"), file=sys.stderr)
         return
     program.values.update({name: value for name, value in given.feed.items() if program.global_block().has_var(name)})
     program.loss = given.args.loss or program.loss

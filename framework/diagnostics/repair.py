@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from framework.backward.values import Value
+from framework.backward.graph import Graph
+from framework.backward.reach import ancestors
+from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import Cut, CutKind, Routes
 from framework.diagnostics.diagnostic import Fix
 from framework.diagnostics.flags import with_inherited
 from framework.diagnostics.side_effects import new_findings
-from framework.dialects.comments import comment, where
 from framework.ir import Variable, words
+from framework.ir.dialect import FlagChange
 from framework.ops.meaning import Meaning
 
 MOST_TRIALS = 50  # each trial is a pass over the whole graph
@@ -99,14 +101,40 @@ def _fix(before: Analysis, after: Analysis, origins: list[Value], stop: list[Var
         gains=[value.name for value in parameters if value in has and value not in had],
         loses=[value.name for value in parameters if value in had and value not in has],
         origins=[*dict.fromkeys(value.name for value in origins)],
-        code="\n".join(dict.fromkeys(code_for(value, bool(stop)) for value in origins)),
+        code=_code(before.graph, dict.fromkeys(stop, True) | dict.fromkeys(unstop, False)),
         raises=new_findings(before, after),
     )
 
 
 def code_for(value: Value, stop: bool) -> str:
-    """The change, as the user would write it in the program's own framework."""
-    var, op = value.var, value.producer.op if value.producer else None
-    if var.stopped_by and not stop and not var.is_parameter:
-        return f"{where(var, op)}\n" + comment(f"Remove the {var.stopped_by.how} there.")
-    return var.block.program.dialect.wording.code(var, op, stop)
+    """One flag alone, without those inherited from it."""
+    change = FlagChange(value.var, value.producer.op if value.producer else None, stop)
+    return value.var.block.program.dialect.wording.code([change])
+
+
+def code_for_toggles(graph: Graph, flags: Mapping[str, bool]) -> str:
+    """The lines that set these flags in the user's own program. `flags` must hold the inherited ones too."""
+    return _code(graph, {graph.program.var(name): stop for name, stop in flags.items()})
+
+
+def _code(graph: Graph, flags: Mapping[Variable, bool]) -> str:
+    if any(node.op.role != "forward" for node in graph.nodes):
+        built = _forward_variables(graph)
+        flags = {var: stop for var, stop in flags.items() if var.is_parameter or var in built}
+    writers = {var: _writer(graph, var) for var in flags}
+    ordered = sorted(writers.items(), key=lambda pair: pair[1].order if pair[1] else -1)
+    changes = [FlagChange(var, node.op if node else None, flags[var]) for var, node in ordered]
+    return graph.program.dialect.wording.code(changes) if changes else ""
+
+
+def _forward_variables(graph: Graph) -> set[Variable]:
+    """The lines go before the backward pass is built, when its variables and the optimizer's do not exist yet."""
+    forward = [value for node in graph.nodes if node.op.role == "forward" for value in (*node.inputs, *node.outputs)]
+    return {value.var for value in ancestors(forward)}
+
+
+def _writer(graph: Graph, var: Variable) -> Node | None:
+    """A conditional or a loop also counts as writing what it only reads, so any other op is preferred."""
+    nodes = [] if var.is_parameter else [value.producer for value in graph.versions.get(var, ()) if value.producer]
+    own = [node for node in nodes if var.name in node.op.output_names]
+    return max(own, key=lambda node: (node.op.role == "forward", not node.op.blocks, node.order), default=None)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from framework.dialects.comments import where
-from framework.ir import Operator, Variable
-from framework.ir.dialect import Dialect, Raising, Wording
+from framework.dialects.comments import one_by_one, where
+from framework.ir.dialect import Dialect, FlagChange, Raising, Wording
 
 _KEEP = "Keep it a tensor until it is in the loss, and compute with torch's own ops."
 _GATHER = "Put this rank's own tensor back into the result, gathered[rank] = tensor, or use "
@@ -27,11 +26,14 @@ _CURES = {
 }
 
 
-def _code(var: Variable, op: Operator | None, stop: bool) -> str:
+def _lines(change: FlagChange) -> str:
+    var, op, stop = change.var, change.op, change.stop
     if var.is_parameter:
         return f"model.get_parameter({var.name!r}).requires_grad_({not stop})"
-    change = "result = result.detach()  # the result of that line" if stop else "# Remove the detach() there."
-    return f"{where(var, op)}\n{change}"
+    if op is None:
+        return f"{where(var, op)}\ntensor.requires_grad_({not stop})  # that tensor, before the step uses it"
+    line = "result = result.detach()  # the result of that line" if stop else "# Remove the detach() there."
+    return f"{where(var, op)}\n{line}"
 
 
 TORCH = Dialect(
@@ -46,7 +48,7 @@ TORCH = Dialect(
         to_unstop="keep {} in autograd's graph",
         flag_means="detached, or requires_grad=False",
         missing_grad_maker=lambda op: f"The derivative of {op.type} is not implemented, so backward() raises.",
-        code=_code,
+        code=lambda changes: one_by_one(changes, _lines),
         cures=_CURES,
     ),
 )

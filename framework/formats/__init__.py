@@ -1,7 +1,7 @@
 """Files in, programs out, and back. A file's content says what it is, and opening one never runs code from it."""
 
-from framework.formats.export import to_paddle
+from framework.formats.export import how_to_load, to_paddle
 from framework.formats.loader import load, load_arrays, load_files, read_arrays
 from framework.formats.saved import save, to_bytes
 
-__all__ = ["load", "load_arrays", "load_files", "read_arrays", "save", "to_bytes", "to_paddle"]
+__all__ = ["how_to_load", "load", "load_arrays", "load_files", "read_arrays", "save", "to_bytes", "to_paddle"]

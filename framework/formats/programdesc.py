@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from framework.dialects import PADDLE1, PADDLE2
-from framework.formats import schema
+from framework.formats import frozen_weights, schema
 from framework.formats.callstack import source_of
 from framework.formats.grad_links import link_grad_ops
 from framework.formats.integrity import check_acyclic, check_blocks, check_names
@@ -43,6 +43,7 @@ def parse(content: bytes) -> Any:
 
 def read_programdesc(content: bytes, file_name: str) -> tuple[Program, Stored]:
     desc = parse(content)
+    frozen_weights.unwrap(desc)
     limits.OPS.check(sum(len(block.ops) for block in desc.blocks))
     program, stored = Program(), Stored(deliberate=desc.flags_are_deliberate)
     program.origin = Origin(FORMAT, file_name, content)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,13 @@ class Raising(enum.Enum):
 
 
 @dataclass(frozen=True)
+class FlagChange:
+    var: Variable
+    op: Operator | None  # the one that writes the variable
+    stop: bool
+
+
+@dataclass(frozen=True)
 class Wording:
     """How the dialect's users say it. `{}` stands for names, or for an expression."""
 
@@ -36,8 +43,7 @@ class Wording:
     to_unstop: str
     flag_means: str  # what the stop_gradient flag stands for, if the framework has no such flag
     missing_grad_maker: Callable[[Operator], str]
-    # The lines that set a variable's flag in the user's own program. The op is the one that writes the variable.
-    code: Callable[[Variable, Operator | None, bool], str]
+    code: Callable[[Sequence[FlagChange]], str]  # the lines that make these changes in the user's own program
     cures: Mapping[str, str] = field(default_factory=dict)  # what to type instead of a statement that cuts
 
 

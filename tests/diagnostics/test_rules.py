@@ -110,7 +110,7 @@ def test_inherited_flags_go_with_their_origin_and_flags_in_series_are_all_cleare
         program.var(name).stop_gradient = True
     first, second = framework.diagnose(program).findings
     assert (first.vars, first.fix.origins, first.fix.unstop) == (["a"], ["a", "out"], ["a", "b", "out"])
-    assert first.fix.code == "a.stop_gradient = False\nout.stop_gradient = False"
+    assert first.fix.code == "a.stop_gradient = False\nb.stop_gradient = False\nout.stop_gradient = False"
     assert (second.parameters, second.fix.unstop) == (["bias"], ["out"])
     assert set_flags(program, unstop=["a"]) == {"a": False, "b": False}
 
