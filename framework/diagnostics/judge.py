@@ -52,7 +52,12 @@ def judge(analysis: Analysis, why_no_numbers: str = "nothing was measured") -> R
         diagnostics=attributed(program, found),
         parameters={value.name: _state(analysis, value) for value in analysis.graph.parameters},
         skipped=[*analysis.skipped, *(program.capture.skipped if program.capture else ())],
-        notes=[*what_if_notes(program), *program.notes, *(analysis.loss.notes if analysis.loss else ()), *(numbers.notes if numbers else ())],
+        notes=[
+            *what_if_notes(program),
+            *program.notes,
+            *(analysis.loss.notes if analysis.loss else ()),
+            *(numbers.notes if numbers else ()),
+        ],
         backward_ops=grad_op_types(analysis.reach) if builds else [],
         backward_builds=builds,
         numbers=numbers,

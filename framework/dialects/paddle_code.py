@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from framework.dialects.comments import one_by_one, where
+from framework.dialects.comments import comment, one_by_one, where
 from framework.ir import Block, Operator, Program, Variable
 from framework.ir.dialect import FlagChange
 
@@ -94,7 +94,7 @@ class _Places:
                 f"        op.result(0).stop_gradient = {stop}"
             ) + (f"\n        op.result(0).trainable = {not stop}" if var.is_parameter else "")
         results = [name for names in op.outputs.values() for name in names or [""]]  # an absent one keeps its place
-        return f"{self._op(op)}.result({results.index(var.name)}).stop_gradient = {stop}"
+        return f"{self._op(op)}.result({results.index(var.name)}).stop_gradient = {stop}  {comment(var.name)}"
 
     def _op(self, op: Operator) -> str:
         return f"ops_of({self._block(op.block)}, {op.type!r})[{self.numbers[op]}]"

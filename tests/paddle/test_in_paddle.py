@@ -39,7 +39,10 @@ def opened(paddle, model, form):
         pytest.skip("Paddle cannot build a training program of it")
     if form == "checkpoint" and model in WITH_BLOCKS and paddle.saved(model, "forward")[0].suffix == ".json":
         pytest.skip("Paddle 3 crashes when it saves the grad ops of a sub-block")
-    return paddle.saved(model, form)
+    file, program = paddle.saved(model, form)
+    if model == "into_a_loop" and file.suffix == ".json":
+        pytest.xfail("a flag that Paddle 3 passed into a loop's body is not taken for inherited")
+    return file, program
 
 
 def repair(program):
@@ -93,6 +96,14 @@ def test_the_code_of_toggles(paddle, model, stop, unstop, form):
     _, program = opened(paddle, model, form)
     code = code_for_toggles(Graph(program), toggle(program, stop, unstop))
     assert_trains_as_reported(paddle.call("train_with", model, code), program)
+
+
+@pytest.mark.parametrize("model", ["inherited", "inherited_through_lists", "dead_term"])
+def test_the_code_for_an_export_fits_the_program_that_was_exported(paddle, model):
+    _, program = paddle.saved(model, "export")
+    if any("stores no stop_gradient" in note for note in program.notes):
+        pytest.skip("this Paddle exports no flags")
+    assert_trains_as_reported(paddle.call("train_with", model, repair(program).code), program)
 
 
 def test_without_the_code_the_fault_is_there(paddle):
