@@ -14,6 +14,8 @@ from framework.formats.errors import reading
 from framework.formats.parameters import Stored, settle_parameters
 from framework.formats.training_ops import training_ops
 from framework.ir import FormatError, Operator, Origin, Program, Variable, forward_var_name, words
+from framework.ir.dialect import FlagChange
+from framework.ir.dtypes import carries_gradient
 
 _FETCH_OPS = ("fetch", "pd_op.fetch")
 # Paddle 3's paddle.static.load fills only the weights that a startup program has made, and a file comes without one.
@@ -39,7 +41,7 @@ def to_paddle(program: Program) -> tuple[str, bytes]:
 
 
 def how_to_load(program: Program) -> str:
-    """What to do with the file of `to_paddle`, as plain text. It raises where that does."""
+    """What to do with the file of `to_paddle`, as plain text, and after a blank line perhaps code to run."""
     origin = _origin(program)
     with reading(origin.file_name, "Paddle program"):
         stale = _stale_ops(program, origin)
@@ -47,6 +49,8 @@ def how_to_load(program: Program) -> str:
         text = "Put it in place of the original, beside the same weights, and use paddle.static.load_inference_model."
         if origin.format == programdesc.FORMAT:
             text += " paddle.jit.load does not take frozen weights from this file."
+        if any(op.blocks and op.attrs.get("is_test") for op in program.all_ops()):
+            text += " Its loop was exported for inference, and Paddle cannot train through it."
     else:
         weights = _PIR_WEIGHTS if origin.format == pir.FORMAT else "paddle.static.load(program, prefix, executor)"
         text = f"In static mode, load it with: program = paddle.load(file). Load the original weights with: {weights}."
@@ -59,6 +63,10 @@ def how_to_load(program: Program) -> str:
     if program.without_grad_maker:
         types = words.listing(sorted(program.without_grad_maker))
         text += f" The what-if is not in the file: Paddle keeps whatever grad maker it has for {types}."
+    loop_variables = [block.var(name) for block in program.blocks for name in block.args]
+    if cleared := [var for var in loop_variables if carries_gradient(var.dtype) and not var.stop_gradient]:
+        code = program.dialect.wording.code([FlagChange(var, None, False) for var in cleared])
+        text += f" Paddle 3 stops every loop variable as it loads a file, so run these lines then.\n\n{code}"
     return text
 
 

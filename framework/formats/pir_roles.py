@@ -18,10 +18,13 @@ def mark_passes(program: Program) -> None:
     computing = [op for op in ops if op.type not in _GRADIENT_PLUMBING]
     if not seeds or not (optimizes or computing[-1].role == "backward"):
         return
-    program.loss = seeds[-1].input_names[0]
+    # An output that the loss does not use, such as an RNN's last state, gets a seed of zeros.
+    zeros = {name for op in ops if op.type == "pd_op.full" and op.attrs.get("value") == 0 for name in op.output_names}
+    start = next((seed for seed in reversed(seeds) if zeros.isdisjoint(seed.input_names[1:])), seeds[-1])
+    program.loss = start.input_names[0]
     last_grad_op = max(op.index for op in ops if op.role == "backward")
     updating = False
-    for op in ops[ops.index(seeds[-1]) :]:
+    for op in ops[ops.index(start) :]:
         updating = updating or (op.index > last_grad_op and op.type not in _GRADIENT_PLUMBING)
         if op.role == "forward":
             op.role = "optimize" if updating else "backward"

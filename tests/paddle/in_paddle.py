@@ -79,8 +79,9 @@ def load(file, code):
 
 
 def train_file(file, code, loss, adam=False):
-    if not code:
+    if "paddle.load(" not in code:
         program, _, (result,) = static.load_inference_model(os.path.splitext(file)[0], executor)
+        exec(code, {"program": program})
     else:
         program = load(file, code)
         last = program.global_block().ops[-1]

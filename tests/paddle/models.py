@@ -74,9 +74,18 @@ def inside_a_branch(x, a, b, c):
 
 
 def into_a_loop(x, a, b, c):
-    start = [paddle.zeros([1], "int64"), stopped(a(x)) * 2.0]
+    return loop(x, lambda x: stopped(a(x)), b, c)
+
+
+def loop(x, a, b, c):
+    start = [paddle.zeros([1], "int64"), a(x) * 2.0]
     _, h = while_loop(lambda i, h: i < 2, lambda i, h: [i + 1, b(paddle.sin(h))], start)
     return size(c(h))
+
+
+def unused_output(x, a, b, c):
+    used, _ = paddle.split(paddle.concat([stopped(a(x)), b(x)]) @ c.weight, [6, 2])
+    return size(used + c.bias)
 
 
 def no_grad_maker(x, a, b, c):

@@ -18,6 +18,7 @@ BROKEN = [
     "frozen",
     "frozen_and_cut",
     "odd_names",
+    "unused_output",
     "no_grad_maker",
 ]
 WITH_BLOCKS = ["into_a_branch", "inside_a_branch", "into_a_loop"]
@@ -31,13 +32,14 @@ TOGGLES = {
     "thaw the first layer": ("frozen", [], ["a.w"]),
     "stop and clear": ("frozen_and_cut", ["c.w"], ["b.w"]),
     "a weight in a branch": ("inside_a_branch", ["b.w"], []),
+    "a weight beside a loop": ("loop", ["c.w"], []),
 }
 
 
 def opened(paddle, model, form):
     if form == "checkpoint" and model in ("stopped_loss", "frozen", "no_grad_maker"):
         pytest.skip("Paddle cannot build a training program of it")
-    if form == "checkpoint" and model in WITH_BLOCKS and paddle.saved(model, "forward")[0].suffix == ".json":
+    if form == "checkpoint" and model in (*WITH_BLOCKS, "loop") and paddle.saved(model, "forward")[0].suffix == ".json":
         pytest.skip("Paddle 3 crashes when it saves the grad ops of a sub-block")
     file, program = paddle.saved(model, form)
     if model == "into_a_loop" and file.suffix == ".json":
@@ -68,16 +70,17 @@ def assert_trains_as_reported(moved, program):
 
 
 def loading_code(caption):
-    return "\n".join(re.findall(r"with: (.*?)\.(?: |$)", caption))
+    text, _, code = caption.partition("\n\n")
+    return "\n".join([*re.findall(r"with: (.*?)\.(?: |$)", text), code]).strip()
 
 
 def trained_from_file(paddle, file, program, form, adam=False):
     name, content = to_paddle(program)
     file.with_name(name).write_bytes(content)
     caption = how_to_load(program)
-    assert ("load_inference_model" in caption) == (not loading_code(caption)) == (form == "export")
-    loss = re.search(r"program\.global_block\(\)[^,]*", caption)
-    assert bool(loss) == ("minimize()" in caption) == (form == "checkpoint")
+    assert ("load_inference_model" in caption) == ("paddle.load(" not in caption) == (form == "export")
+    loss = re.search(r"program\.global_block\(\)[^,]*", caption.splitlines()[0])
+    assert bool(loss) == ("call minimize()" in caption) == (form == "checkpoint")
     return paddle.call("train_file", str(file), loading_code(caption), loss and loss[0], adam)
 
 
@@ -124,7 +127,11 @@ def test_a_repaired_file(paddle, model, form):
 def test_a_file_with_toggles(paddle, model, stop, unstop, form):
     file, program = opened(paddle, model, form)
     toggle(program, stop, unstop)
-    assert_trains_as_reported(trained_from_file(paddle, file, program, form), program)
+    if "cannot train" in how_to_load(program):
+        with pytest.raises(AssertionError, match="only callable when is_test is false"):
+            trained_from_file(paddle, file, program, form)
+    else:
+        assert_trains_as_reported(trained_from_file(paddle, file, program, form), program)
 
 
 def test_a_checkpoint_without_toggles_goes_on_training(paddle):
