@@ -109,6 +109,7 @@ def test_written_flags_in_series_are_each_an_origin():
     for name in ("a", "b", "out"):
         program.var(name).stop_gradient = True
     first, second = framework.diagnose(program).findings
+    assert first.fix.code == "a.stop_gradient = False\nb.stop_gradient = False\nout.stop_gradient = False"
     assert (first.vars, first.fix.origins, first.fix.unstop) == (["a"], ["a", "b", "out"], ["a", "b", "out"])
     assert (second.parameters, second.fix.unstop) == (["bias"], ["out"])
     assert set_flags(program, unstop=["a"]) == {"a": False}
