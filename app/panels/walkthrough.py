@@ -19,15 +19,18 @@ def show(bench: Workbench) -> None:
         return markup.show(markup.paragraph(f"There is no backward pass to step through: {why}."))
     step = bench.answers.backward_step(view.step)
     hidden = any(each.result for each in step.derivations) and not view.revealed
+    asked = {
+        f"guess-{bench.identity}-{view.step}-{number}": derivation
+        for number, derivation in enumerate(step.derivations[:MOST_GRADIENTS])
+    }
     with st.container(horizontal=True, wrap=False, vertical_alignment="center", gap="xsmall"):
         st.button("Back", on_click=_move, args=(bench, -1), disabled=view.step == 0)
-        st.button("Reveal", on_click=_reveal, args=(bench,), disabled=not hidden, type="primary")
+        st.button("Reveal", on_click=_reveal, args=(bench, asked), disabled=not hidden, type="primary")
         last = view.step == count - 1
         st.button("Next", on_click=_move, args=(bench, 1), disabled=last, type="secondary" if hidden else "primary")
         markup.show(markup.paragraph(f"  Step {view.step + 1:,} of {count:,}"), style="position")
     markup.show(*_introduction(step), style="step")
-    for number, derivation in enumerate(step.derivations[:MOST_GRADIENTS]):
-        key = f"guess-{bench.identity}-{view.step}-{number}"
+    for key, derivation in asked.items():
         markup.show(_derivation(derivation, hidden, st.session_state.get(key, "")), style="derivation")
         if hidden and derivation.result:
             st.text_input("Your prediction", key=key, placeholder="Your prediction", label_visibility="collapsed")
@@ -64,7 +67,9 @@ def _derivation(derivation: Derivation, hidden: bool, guess: str) -> Html:
     if derivation.result:
         result = "?" if hidden else tensor_text(derivation.result)
         parts.append(markup.paragraph(tag("code", "  = ", tag("b", result)), style="formula result"))
-    if not hidden and guess.strip():
+    if objection := derivation.objection(guess):
+        parts.append(markup.signed("warning", f"{objection} Try again, or clear the box."))
+    elif not hidden and guess.strip() and derivation.result:
         right = derivation.accepts(guess)
         parts.append(markup.signed("good" if right else "bad", f"You predicted {guess}: {'right' if right else 'no'}."))
     if not hidden and derivation.note:
@@ -72,8 +77,9 @@ def _derivation(derivation: Derivation, hidden: bool, guess: str) -> Html:
     return markup.box("neutral", *parts)
 
 
-def _reveal(bench: Workbench) -> None:
-    bench.view.revealed = True
+def _reveal(bench: Workbench, asked: dict[str, Derivation]) -> None:
+    """A prediction that cannot be judged is asked for again, so the result stays hidden."""
+    bench.view.revealed = not any(each.objection(st.session_state.get(key, "")) for key, each in asked.items())
 
 
 def _move(bench: Workbench, by: int) -> None:

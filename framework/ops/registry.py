@@ -48,7 +48,8 @@ def op(
     constant: the op's value as Python numbers, from its attributes, so that no run has to read it off the device.
     dtype: the dtype of the first output, where it is neither the first input's nor the `dtype` attribute.
     spelled: friendlier names in the text form.
-    rule: each input's gradient as a formula for lessons, such as {"X": "{dOut} × (1 − {Out}²)"}.
+    rule: each input's gradient as a formula for lessons, such as {"X": "{dOut} × (1 − {Out}²)"}. One that
+        depends on shapes or on a switch belongs in `framework.teaching.formulas`.
     """
 
     def register(kernel: Kernel) -> OpDef:

@@ -9,21 +9,22 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from framework.diagnostics.analysis import Analysis
-from framework.ir import EMPTY, Operator, grad_var_name
+from framework.ir import EMPTY, InvalidArgumentError, Operator, Slots, grad_var_name
 from framework.measure.measurements import Stats
+from framework.ops.binding import Binding
 from framework.ops.describe import describe
 from framework.ops.grad_maker import GradLayout, grad_layout
 from framework.ops.info import OpInfo, inputs_of
 from framework.ops.meaning import Meaning
+from framework.runtime.instructions import as_attribute
+from framework.teaching.formulas import PLACEHOLDER, Case, Shape, formula_for
+from framework.teaching.predictions import SHOWN, is_right
 
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_SIZE = re.compile(r"size\(\{(\w+)\}\)")
+_MEASURE = re.compile(r"(size|shape)\(\{(\w+)\}\)")
 _MASK = re.compile(r"\[(\{\w+\})\]")
-_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
-_FRACTION = re.compile(rf"({_NUMBER})(?:\s*/\s*({_NUMBER}))?")
-_ZERO_TIMES_NAN = "The upstream gradient is finite, so the local derivative is not. Even 0 × NaN or 0 × ∞ is NaN."
 
 
 @dataclass(frozen=True)
@@ -36,20 +37,17 @@ class Derivation:
     result: Stats | None = None
     note: str = ""
 
+    def objection(self, guess: str) -> str:
+        """Why a prediction must be asked for again. It is empty for one that can be judged, and for none at all."""
+        try:
+            if self.result and guess.strip():
+                is_right(guess, self.result)
+        except InvalidArgumentError as error:
+            return error.message
+        return ""
+
     def accepts(self, guess: str) -> bool:
-        """Whether a prediction is right to about two digits. One number stands for a tensor of equal elements."""
-        fractions = _FRACTION.findall(guess.lower().replace("−", "-").replace("∞", "inf"))
-        if self.result is None or not 0 < len(fractions) <= math.prod(self.result.shape):
-            return False
-        if any(below and not float(below) for _, below in fractions):
-            return False
-        numbers = [float(above) / float(below or 1) for above, below in fractions]
-        wanted = self.result.sample
-        numbers = numbers * len(wanted) if len(numbers) == 1 else numbers[: len(wanted)]
-        return len(numbers) == len(wanted) and all(
-            math.isclose(a, b, rel_tol=0.02, abs_tol=1e-12) or (math.isnan(a) and math.isnan(b))
-            for a, b in zip(numbers, wanted, strict=True)
-        )
+        return bool(self.result and guess.strip() and not self.objection(guess) and is_right(guess, self.result))
 
 
 @dataclass(frozen=True)
@@ -65,6 +63,8 @@ class BackwardStep:
 def backward_step(analysis: Analysis, index: int) -> BackwardStep:
     op = analysis.plan.ops[index]
     known = analysis.numbers.values if analysis.numbers else {}
+    if _is_complex(analysis, op):
+        known = {}  # a run keeps only the moduli of complex numbers
     if op.forward is not None:
         purpose = "Multiply the upstream gradient by the op's local derivative."
         return BackwardStep(op, op.forward, purpose, _chain_rule(analysis, op, op.forward, known))
@@ -89,93 +89,117 @@ def tensor_text(stats: Stats) -> str:
     if math.prod(stats.shape) == 1:
         return numbers[0]
     if math.prod(stats.shape) > len(numbers):
-        return f"[{', '.join(numbers[:3])}, …]"
+        return f"[{', '.join(numbers[:SHOWN])}, …]"
     for size in reversed(stats.shape):
         numbers = [f"[{', '.join(numbers[start : start + size])}]" for start in range(0, len(numbers), size)]
     return numbers[0]
 
 
-def number_text(number: float) -> str:
-    return f"{number + 0.0:.4g}".replace("nan", "NaN").replace("inf", "∞")  # adding 0.0 drops the sign of a zero
+def number_text(number: float, digits: int = 4) -> str:
+    # Adding 0.0 drops the sign of a zero.
+    return f"{number + 0.0:.{digits}g}".replace("nan", "NaN").replace("inf", "∞")
+
+
+def _is_complex(analysis: Analysis, op: Operator) -> bool:
+    names = {*op.input_names, *op.output_names}
+    variables = (*analysis.program.global_block().vars.values(), *analysis.plan.variables)
+    return any(var.name in names and "complex" in (var.dtype or "") for var in variables)
 
 
 def _chain_rule(analysis: Analysis, op: Operator, forward: Operator, known: Mapping[str, Stats]) -> list[Derivation]:
     info = describe(forward)
     if forward.blocks or op.type != f"{forward.type}_grad":
         return [_through_block(op, name, known) for name in op.output_names]
-    layout = grad_layout(forward, info)
-    operands = _operands(op, forward, info, layout)
+    layout, inputs = grad_layout(forward, info), inputs_of(forward, info)
+    binding = None if forward.captured or _is_complex(analysis, op) else info.binding
+    operands = _operands(op, forward, info, layout, binding) if binding else {}
     # A run keeps the last version of a name. Only a grad op's own inputs are sure to be the version that it read.
     rewritten = {value.name for node in analysis.graph.nodes for value in node.outputs if value.overwriter}
     rewritten -= {*op.input_names}
-    stats = {name: known[name] for names in operands.values() for name in {*names} - rewritten if name in known}
-    upstream = [name for slot in layout.upstream for name in op.inputs.get(slot, []) if name != EMPTY]
+    stats = {key: known[name] for key, name in operands.items() if name in known and name not in rewritten}
+    shapes = {key: stats[key].shape if key in stats else _declared(forward, key, operands) for key in operands}
+    upstream = [known[name] for slot in layout.upstream for name in op.inputs.get(slot, []) if name in known]
     derivations = []
     for grad_slot, slot in layout.gradients.items():
-        for source, name in zip(inputs_of(forward, info)[slot], op.outputs.get(grad_slot, []), strict=False):
+        for position, (source, name) in enumerate(zip(inputs[slot], op.outputs.get(grad_slot, []), strict=False)):
             if name == EMPTY:
                 continue
-            derivation = _by_rule(name, forward, info, slot, operands, stats, known.get(name))
+            derivation = None
+            if binding:
+                attrs = _attrs(forward, binding, inputs, {} if rewritten & {*forward.input_names} else known)
+                case = Case(binding.definition, binding.ours(slot) or slot, position, attrs, shapes, stats)
+                derivation = _by_formula(name, case, operands, known.get(name))
+            if forward.input_names.count(source) > 1:
+                source += f" (as input {slot}{f'[{position}]' * (len(inputs[slot]) > 1)})"
             derivation = derivation or _by_name(name, source, op, forward, layout, known)
-            derivations.append(_annotated(derivation, info, [known[each] for each in upstream if each in known]))
+            derivations.append(_annotated(derivation, info, upstream))
     return derivations
 
 
-def _operands(op: Operator, forward: Operator, info: OpInfo, layout: GradLayout) -> dict[str, list[str]]:
-    """The variables that a rule's placeholders stand for."""
-    if info.binding is None:
-        return {}
-    ours = info.binding.ours
+def _operands(op: Operator, forward: Operator, info: OpInfo, layout: GradLayout, binding: Binding) -> dict[str, str]:
+    """The variables that a formula's placeholders stand for."""
+    definition, ours = binding.definition, binding.ours
     slots = {**forward.outputs, **inputs_of(forward, info)}
     slots |= {slot: op.inputs[slot] for slot in (*layout.inputs, *layout.outputs)}
-    operands = {ours(slot) or slot: names for slot, names in slots.items()}
-    return operands | {f"d{ours(output)}": op.inputs.get(slot, []) for slot, output in layout.upstream.items()}
-
-
-def _by_rule(
-    gradient: str,
-    forward: Operator,
-    info: OpInfo,
-    slot: str,
-    operands: Mapping[str, list[str]],
-    stats: Mapping[str, Stats],
-    result: Stats | None,
-) -> Derivation | None:
-    binding = info.binding
-    rule = binding.definition.rule.get(binding.ours(slot) or "") if binding else None
-    if binding is None or rule is None:
-        return None
-    attrs = {**binding.definition.attrs, **binding.attrs}
-    attrs |= {binding.ours(name) or name: value for name, value in forward.attrs.items()}
-    if not _is_plain(rule, attrs):
-        return None
-    operands = {
-        **operands,
-        **{attr: operands[s] for s, attr in binding.definition.from_tensor.items() if operands.get(s)},
+    named = {ours(slot) or slot: names for slot, names in slots.items()}
+    named |= {f"d{ours(output)}": op.inputs.get(slot, []) for slot, output in layout.upstream.items()}
+    lists = {
+        key for slot in (*definition.inputs, *definition.outputs) if slot.many for key in (slot.name, f"d{slot.name}")
     }
+    return {
+        f"{key}{position}" if len(names) > 1 or key in lists else definition.from_tensor.get(key, key): name
+        for key, names in named.items()
+        for position, name in enumerate(names)
+        if name != EMPTY and ((var := forward.block.find_var(name)) is None or var.kind != "list")
+    }
+
+
+def _declared(forward: Operator, key: str, operands: Mapping[str, str]) -> Shape | None:
+    """A gradient is not declared yet, and has its variable's shape."""
+    var = forward.block.find_var(operands.get(key.removeprefix("d"), operands[key]))
+    return var.shape if var else None
+
+
+def _attrs(forward: Operator, binding: Binding, inputs: Slots, known: Mapping[str, Stats]) -> dict[str, Any]:
+    """As the kernel gets them. One that is in a tensor is left out unless the run kept its value."""
+    definition = binding.definition
+    attrs = {**definition.attrs, **binding.attrs}
+    attrs |= {binding.ours(name) or name: value for name, value in forward.attrs.items()}
+    for slot, names in inputs.items():
+        ours = binding.ours(slot) or slot
+        if names and (attr := definition.from_tensor.get(ours, ours)) in definition.attrs:
+            attrs.pop(attr, None)
+            if all(name in known and math.prod(known[name].shape) == len(known[name].sample) for name in names):
+                numbers = [int(each) if each.is_integer() else each for name in names for each in known[name].sample]
+                attrs[attr] = as_attribute(numbers, attr in definition.list_attrs)
+    return attrs
+
+
+def _by_formula(gradient: str, case: Case, operands: Mapping[str, str], result: Stats | None) -> Derivation | None:
+    formula = formula_for(case)
     names: dict[str, str] = {}
     numbers: dict[str, str] = {}
-    for key in _PLACEHOLDER.findall(rule):
-        if len(operands.get(key, ())) == 1:
-            (names[key],) = operands[key]
-            if names[key] in stats:
-                numbers[key] = _operand(stats[names[key]])
-        elif isinstance(attrs.get(key), int | float):
-            names[key] = numbers[key] = _bracketed(number_text(attrs[key]))
+    for key in PLACEHOLDER.findall(formula):
+        if key in operands:
+            names[key] = operands[key]
+            if key in case.stats:
+                numbers[key] = _operand(case.stats[key])
+        elif isinstance(attr := case.attrs.get(key), int | float):
+            text = str(attr) if isinstance(attr, int) else number_text(attr)
+            names[key] = numbers[key] = text if key == "axis" else _bracketed(text)
         else:
             return None
+    if not formula:
+        return None
     if result is None or len(numbers) < len(names):
-        return Derivation(gradient, rule.format_map(names), "", result)
-    worked = _SIZE.sub(lambda match: str(math.prod(stats[names[match[1]]].shape)), rule)
-    worked = _MASK.sub(r"\1", worked)  # a mask's numbers are ones and zeros already
-    return Derivation(gradient, rule.format_map(names), worked.format_map(numbers), result)
+        return Derivation(gradient, formula.format_map(names), "", result)
 
+    def measured(match: re.Match[str]) -> str:
+        shape = case.stats[match[2]].shape
+        return str(math.prod(shape) if match[1] == "size" else [*shape])
 
-def _is_plain(rule: str, attrs: Mapping[str, object]) -> bool:
-    """A rule is written for the op's plain form. With these attributes set it would teach a wrong formula."""
-    if "ᵀ" in rule and (attrs.get("alpha", 1) != 1 or any(v for name, v in attrs.items() if name.startswith("trans"))):
-        return False
-    return not ("one_hot" in rule and attrs.get("soft_label"))
+    worked = _MASK.sub(r"\1", _MEASURE.sub(measured, formula))  # a mask's numbers are ones and zeros already
+    return Derivation(gradient, formula.format_map(names), worked.format_map(numbers), result)
 
 
 def _by_name(
@@ -183,19 +207,28 @@ def _by_name(
 ) -> Derivation:
     """The chain rule with the local derivative only named. One upstream number is enough to recover its value."""
     pairs = [
-        (upstream, f"∂{output}/∂{source}")
+        (upstream, output)
         for slot, output_slot in layout.upstream.items()
         for upstream, output in zip(op.inputs.get(slot, []), forward.outputs[output_slot], strict=False)
         if upstream != EMPTY
     ]
-    formula, result = " + ".join(f"{upstream} × {local}" for upstream, local in pairs), known.get(gradient)
+
+    def is_one_number(upstream: str) -> bool:
+        return upstream in known and math.prod(known[upstream].shape) == 1
+
+    def term(upstream: str, shown: str, output: str) -> str:
+        if is_one_number(upstream):
+            return f"{shown} × ∂{output}/∂{source}"
+        return f"Σᵢ {shown}ᵢ × ∂{output}ᵢ/∂{source}"
+
+    formula, result = " + ".join(term(each, each, output) for each, output in pairs), known.get(gradient)
     if result is None or any(upstream not in known for upstream, _ in pairs):
         return Derivation(gradient, formula, "", result)
-    first = known[pairs[0][0]].sample[0]
-    if len(pairs) == 1 and math.prod(known[pairs[0][0]].shape) == 1 and first and math.isfinite(first):
-        slope = replace(result, sample=tuple(each / first for each in result.sample))
-        pairs = [(pairs[0][0], _operand(slope))]
-    worked = " + ".join(f"{_operand(known[upstream])} × {local}" for upstream, local in pairs)
+    worked = " + ".join(term(each, _operand(known[each]), output) for each, output in pairs)
+    first = known[pairs[0][0]]
+    if len(pairs) == 1 and is_one_number(pairs[0][0]) and first.finite and first.norm:
+        slope = replace(result, sample=tuple(each / first.sample[0] for each in result.sample))
+        worked = f"{_operand(first)} × {_operand(slope)}"
     return Derivation(gradient, formula, worked, result)
 
 
@@ -208,8 +241,16 @@ def _annotated(derivation: Derivation, info: OpInfo, upstream: Sequence[Stats]) 
     result = derivation.result
     if result is None or not upstream:
         return derivation
-    if not result.finite and all(each.finite for each in upstream):
-        return replace(derivation, note=_ZERO_TIMES_NAN)
+    arrives_finite = all(each.finite for each in upstream)
+    if arrives_finite and math.isnan(result.norm):
+        note = "The upstream gradient is finite, so the NaN comes from this op. Even 0 × NaN or 0 × ∞ is NaN."
+        return replace(derivation, note=note)
+    if arrives_finite and not result.finite:
+        note = "The upstream gradient is finite, so the local derivative is infinite, or the product overflows."
+        return replace(derivation, note=note)
+    if result.finite and not arrives_finite:
+        note = "This grad op picks elements and does not multiply them, so the NaN or ∞ does not reach this input."
+        return replace(derivation, note=note)
     size, spread = math.prod(result.shape), math.prod(upstream[0].shape)
     if size < spread and info.means(Meaning.BROADCASTS):
         return replace(derivation, note="The forward op broadcast this input, so the product is summed to its shape.")

@@ -42,7 +42,7 @@ def test_partial_gradients_are_added():
 
 def test_zero_times_nan_is_shown_where_it_happens():
     found = derivations(lessons()["nan_where"].program())
-    assert found["safe@GRAD"].worked == "1 / 2"
+    assert found["safe@GRAD"].worked == "broadcast(1 / 2, [2])"
     assert found["root@GRAD"].worked == "[0.5, 0.5] × [1, 0]" and not found["root@GRAD"].note
     assert spelled(found["w@GRAD"])[1:] == ("[0.5, 0] / (2 × [2, NaN])", "[0.125, NaN]")
     assert "0 × NaN" in found["w@GRAD"].note
@@ -61,7 +61,17 @@ def test_an_op_without_a_rule_names_its_derivative_and_recovers_the_value():
 def test_a_transposed_product_does_not_get_the_plain_formula():
     text = "x = data(value=[[1.0, 2.0]])\nw = parameter(value=[[1.0, 2.0], [3.0, 4.0]])\ny = {}\nloss = mean(y)"
     assert derivations(text.format("matmul_v2(x, w)"))["w@GRAD"].formula == "xᵀ · y@GRAD"
-    assert derivations(text.format("matmul_v2(x, w, trans_y=True)"))["w@GRAD"].formula == "y@GRAD × ∂y/∂w"
+    assert derivations(text.format("matmul_v2(x, w, trans_y=True)"))["w@GRAD"].formula == "y@GRADᵀ · x"
+
+
+def test_an_unnamed_derivative_of_a_tensor_is_summed_over_its_elements_and_its_slot_is_named():
+    found = derivations("w = parameter(value=[1.0, 2.0])\ny = atan2(w, w)\nloss = mean(y)")
+    assert found["w@GRAD@RENAME@0"].formula == "Σᵢ y@GRADᵢ × ∂yᵢ/∂w (as input X1)"
+
+
+def test_complex_numbers_get_no_real_formula_and_no_moduli_for_values():
+    found = derivations("w = parameter(value=[1.0, 2.0])\nz = complex(w, w)\ny = z * z\nloss = mean(abs(y))")
+    assert "∂y" in found["z@GRAD@RENAME@0"].formula and found["z@GRAD"].result is None
 
 
 def test_a_broadcast_is_pointed_out():
@@ -97,24 +107,3 @@ def test_tensors_as_text():
     assert tensor_text(stats((1, 1), -0.0)) == "0"
     assert tensor_text(stats((2, 2), 1.0, 2.0, 3.0, float("inf"))) == "[[1, 2], [3, ∞]]"
     assert tensor_text(stats((3, 3), *map(float, range(8)))) == "[0, 1, 2, …]"
-
-
-@pytest.mark.parametrize(
-    ("guess", "right"),
-    [("0.33, -2", True), ("[.333 −2e0]", True), ("0.33", False), ("0.3, -2", False), ("", False), ("two", False)],
-)
-def test_a_prediction_is_judged_to_two_digits(guess, right):
-    assert Derivation("g", "", result=stats((2,), 1 / 3, -2.0)).accepts(guess) is right
-
-
-def test_one_number_predicts_equal_elements_and_nan_predicts_nan():
-    assert Derivation("g", "", result=stats((2,), 0.5, 0.5)).accepts("0.5")
-    assert Derivation("g", "", result=stats((2,), 0.5, float("nan"))).accepts("0.5, NaN")
-
-
-@pytest.mark.parametrize(
-    ("guess", "result", "right"),
-    [("1/4", 0.25, True), ("-1 / 3", -1 / 3, True), ("4/3", 4.0, False), ("2 × 3", 2.0, False), ("1/0", 1.0, False)],
-)
-def test_a_fraction_is_one_number_and_spare_numbers_are_wrong(guess, result, right):
-    assert Derivation("g", "", result=stats((), result)).accepts(guess) is right

@@ -65,7 +65,7 @@ def _unless_ignored(values: Tensor, label: Tensor, normalize: bool, ignore_index
     "bce_loss",
     "X Label -> Out",
     no_grad="Label",
-    rule={"X": "{dOut} × ({X} − {Label}) / ({X} × (1 − {X}))"},
+    rule={"X": "{dOut} × ({X} − {Label}) / max({X} × (1 − {X}), 1e-12)"},
     examples=[example(chances(2, 3), chances(2, 3))],
 )
 def bce_loss(x: Tensor, label: Tensor) -> Tensor:

@@ -9,8 +9,6 @@ from framework.ops.examples import example, floats
 from framework.ops.lazy import Tensor, torch
 from framework.ops.registry import op
 
-_SAME = {"X": "{dOut} × 1"}
-
 
 def _named(tensors: list[Tensor]) -> dict[str, Tensor]:
     require(tensors, "X must hold a tensor. But it is empty.")
@@ -21,7 +19,6 @@ def _named(tensors: list[Tensor]) -> dict[str, Tensor]:
     "concat",
     "X* -> Out",
     from_tensor={"AxisTensor": "axis"},
-    rule=_SAME,
     examples=[example((floats(2, 3), floats(1, 3))), example((floats(2, 1), floats(2, 0), floats(2, 2)), axis=-1)],
 )
 def concat(parts: list[Tensor], *, axis: int = 0) -> Tensor:
@@ -47,7 +44,6 @@ def concat_grad(parts: list[Tensor], dout: Tensor, *, axis: int) -> list[Tensor]
 @op(
     "stack",
     "X* -> Y",
-    rule={"X": "{dY} × 1"},
     examples=[example((floats(2, 3),) * 2, axis=-1), example((floats(),) * 3)],
 )
 def stack(parts: list[Tensor], *, axis: int = 0) -> Tensor:
@@ -64,7 +60,6 @@ def stack_grad(dout: Tensor, *, axis: int) -> list[Tensor]:
     "split",
     "X -> Out*",
     from_tensor={"AxisTensor": "axis", "SectionsTensorList": "sections"},
-    rule=_SAME,
     examples=[
         example(floats(4, 3), num=2, counts={"Out": 2}),
         example(floats(2, 6), sections=[1, -1, 2], axis=-1, counts={"Out": 3}),

@@ -18,7 +18,7 @@ from framework.probe import private
     "softmax",
     "X -> Out",
     ignores="data_format",
-    rule={"X": "{Out} × ({dOut} − Σ({dOut} × {Out}))"},
+    rule={"X": "{Out} × ({dOut} − Σ({dOut} × {Out}, axis={axis}))"},
     examples=[example(floats(2, 3)), example(floats(2, 3, 2), axis=1)],
 )
 def softmax(x: Tensor, *, axis: int = -1, logit_range: float = 0.0) -> Tensor:
@@ -32,7 +32,12 @@ def softmax_grad(out: Tensor, dout: Tensor, *, axis: int) -> Tensor:
     return private.softmax_grad(dout, out, axis, out.dtype)
 
 
-@op("log_softmax", "X -> Out", rule={"X": "{dOut} − exp({Out}) × Σ {dOut}"}, examples=[example(floats(2, 3), axis=0)])
+@op(
+    "log_softmax",
+    "X -> Out",
+    rule={"X": "{dOut} − exp({Out}) × Σ({dOut}, axis={axis})"},
+    examples=[example(floats(2, 3), axis=0)],
+)
 def log_softmax(x: Tensor, *, axis: int = -1, logit_range: float = 0.0) -> Tensor:
     out = x.log_softmax(axis_of(axis, x.dim()))
     return out.clamp(min=out.amax(axis, keepdim=True) - logit_range) if logit_range else out

@@ -14,7 +14,6 @@ from framework.ops.registry import op
 Wanted = tuple[bool, ...]
 Pair = tuple[Any, Any]
 
-_RULE = {"X": "{dOut} · {Y}ᵀ", "Y": "{X}ᵀ · {dOut}"}
 _INNER = "The columns of X and the rows of Y"
 
 
@@ -25,7 +24,6 @@ def _flipped(matrix: Tensor, flip: bool) -> Tensor:
 @op(
     "matmul_v2",
     "X Y -> Out",
-    rule=_RULE,
     examples=[
         example(floats(2, 3, 4), floats(4, 5)),
         example(floats(2, 4, 3), floats(5, 4), trans_x=True, trans_y=True),
@@ -77,7 +75,6 @@ def _summed_product(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
 @op(
     "matmul",
     "X Y -> Out",
-    rule=_RULE,
     examples=[
         example(floats(3, 4), floats(4, 2)),
         example(floats(2, 3, 4), floats(2, 5, 4), transpose_Y=True, alpha=0.5),
@@ -114,7 +111,6 @@ def _as_matrix(tensor: Tensor, row_dims: int, attribute: str) -> Tensor:
 @op(
     "mul",
     "X Y -> Out",
-    rule=_RULE,
     examples=[
         example(floats(2, 3, 2), floats(6, 4)),
         example(floats(2, 3, 4), floats(2, 2, 3), x_num_col_dims=2, y_num_col_dims=2),
@@ -135,7 +131,7 @@ def mul_grad(
     return dx.reshape(x.shape) if wanted[0] else None, dy.reshape(y.shape) if wanted[1] else None
 
 
-@op("bmm", "X Y -> Out", rule=_RULE, examples=[example(floats(2, 3, 4), floats(2, 4, 2))])
+@op("bmm", "X Y -> Out", examples=[example(floats(2, 3, 4), floats(2, 4, 2))])
 def bmm(x: Tensor, y: Tensor) -> Tensor:
     has_rank(3, X=x, Y=y)
     same_size("The batch sizes of X and Y", X=x.shape[0], Y=y.shape[0])
@@ -186,7 +182,6 @@ def baddbmm(
     "linear_v2",
     "Input Weight Bias? -> Out",
     spelled="linear",
-    rule={"Input": "{dOut} · {Weight}ᵀ", "Weight": "{Input}ᵀ · {dOut}", "Bias": "Σ {dOut}"},
     examples=[
         example(floats(2, 3, 4), floats(4, 2), floats(2)),
         example(floats(3, 4), floats(2, 4), None, transpose_weight=True),

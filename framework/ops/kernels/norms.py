@@ -16,7 +16,7 @@ _INFINITY = float("inf")
 @op(
     "p_norm",
     "X -> Out",
-    rule={"X": "{dOut} × sign({X}) × (abs({X}) / {Out})^({porder} − 1)"},
+    rule={"X": "{dOut} × sign({X}) × (abs({X}) / ({Out} + {epsilon}))^({porder} − 1)"},
     examples=[
         example(floats(2, 3)),
         example(floats(2, 3), porder=1.0, axis=0, keepdim=True),

@@ -46,7 +46,12 @@ def _optional_dtype(dtype: Any) -> torch.dtype | None:
     return None if dtype in (None, -1) else torch_dtype(dtype)
 
 
-@op("mean", "X -> Out", rule={"X": "{dOut} / size({X})"}, examples=[example(floats(2, 3)), example(floats())])
+@op(
+    "mean",
+    "X -> Out",
+    rule={"X": "broadcast({dOut} / size({X}), shape({X}))"},
+    examples=[example(floats(2, 3)), example(floats())],
+)
 def mean(x: Tensor) -> Tensor:
     return reduce_mean(x)
 
@@ -56,7 +61,13 @@ def mean_grad(x: Tensor, dout: Tensor) -> Tensor:
     return reduce_mean_grad(x, dout, dim=(), reduce_all=True)
 
 
-@op("reduce_mean", "X -> Out", ignores=_DTYPES, rule={"X": "{dOut} × size({Out}) / size({X})"}, examples=_EXAMPLES)
+@op(
+    "reduce_mean",
+    "X -> Out",
+    ignores=_DTYPES,
+    rule={"X": "broadcast({dOut} × size({Out}) / size({X}), shape({X}))"},
+    examples=_EXAMPLES,
+)
 def reduce_mean(x: Tensor, *, dim: Sequence[int] = (), keep_dim: bool = False, reduce_all: bool = False) -> Tensor:
     axes = reduced_axes(x, dim, reduce_all)
     if x.is_floating_point() or x.is_complex():
@@ -75,7 +86,7 @@ def reduce_mean_grad(x: Tensor, dout: Tensor, *, dim: Sequence[int], reduce_all:
     "X -> Out",
     ignores="in_dtype",
     spelled="total",
-    rule={"X": "{dOut} × 1"},
+    rule={"X": "broadcast({dOut}, shape({X}))"},
     examples=[*_EXAMPLES, example(ints(2, 3, high=5), dim=[1], out_dtype="float32")],
 )
 def reduce_sum(

@@ -14,7 +14,7 @@ from framework.ops.registry import op
 
 _DISCRETE = GradState.NON_DIFFERENTIABLE
 _PROTO = "X -> Out XShape?"
-_SAME = {"X": "{dOut} × 1"}
+_RESHAPED = {"X": "reshape({dOut}, shape({X}))"}
 
 Viewed = tuple[Tensor, Tensor]
 
@@ -59,7 +59,7 @@ def _restored(x: Tensor, dout: Tensor) -> Tensor:
     no_grad="XShape",
     from_tensor={"ShapeTensor": "shape", "Shape": "shape"},
     spelled="reshape",
-    rule=_SAME,
+    rule=_RESHAPED,
     examples=[example(floats(2, 3, 2), shape=[0, -1]), example(floats(1), shape=[])],
 )
 def reshape(x: Tensor, *, shape: Sequence[int] = ()) -> Viewed:
@@ -83,7 +83,7 @@ def reshape(x: Tensor, *, shape: Sequence[int] = ()) -> Viewed:
     _PROTO,
     no_grad="XShape",
     spelled="flatten",
-    rule=_SAME,
+    rule=_RESHAPED,
     examples=[example(floats(2, 3, 2), start_axis=0, stop_axis=1), example(floats())],
 )
 def flatten(x: Tensor, *, start_axis: int = 0, stop_axis: int = -1) -> Viewed:
@@ -92,7 +92,7 @@ def flatten(x: Tensor, *, start_axis: int = 0, stop_axis: int = -1) -> Viewed:
     return x.flatten(start, stop), _x_shape(x)
 
 
-@op("flatten2", _PROTO, no_grad="XShape", rule=_SAME, examples=[example(floats(2, 3, 2), axis=2)])
+@op("flatten2", _PROTO, no_grad="XShape", rule=_RESHAPED, examples=[example(floats(2, 3, 2), axis=2)])
 def flatten_to_matrix(x: Tensor, *, axis: int = 1) -> Viewed:
     require(0 <= axis <= x.dim(), f"axis must be in [0, {x.dim()}]. But received axis = {axis}.")
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])), _x_shape(x)
@@ -103,7 +103,7 @@ def flatten_to_matrix(x: Tensor, *, axis: int = 1) -> Viewed:
     _PROTO,
     no_grad="XShape",
     spelled="squeeze",
-    rule=_SAME,
+    rule=_RESHAPED,
     examples=[example(floats(1, 3, 1)), example(floats(1, 3, 1), axes=[-1, 1])],
 )
 def squeeze(x: Tensor, *, axes: Sequence[int] = ()) -> Viewed:
@@ -117,7 +117,7 @@ def squeeze(x: Tensor, *, axes: Sequence[int] = ()) -> Viewed:
     no_grad="XShape",
     from_tensor={"AxesTensorList": "axes", "AxesTensor": "axes"},
     spelled="unsqueeze",
-    rule=_SAME,
+    rule=_RESHAPED,
     examples=[example(floats(2, 3), axes=[0, -1]), example(floats(), axes=[0])],
 )
 def unsqueeze(x: Tensor, *, axes: Sequence[int] = ()) -> Viewed:
@@ -137,7 +137,6 @@ for _view in (reshape, flatten, flatten_to_matrix, squeeze, unsqueeze):
     no_grad="XShape",
     ignores="data_format",
     spelled="transpose",
-    rule=_SAME,
     examples=[example(floats(2, 3, 4), axis=[2, 0, -2]), example(floats(2, 3))],
 )
 def transpose(x: Tensor, *, axis: Sequence[int] = ()) -> Viewed:
