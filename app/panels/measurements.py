@@ -106,7 +106,7 @@ def _check(bench: Workbench) -> None:
         st.button("Check", on_click=session.guarded(check_gradient), args=(bench, name), disabled=name is None)
     check = bench.now.check
     if check and check.parameter == name:
-        kind = "good" if check.agrees else "warning"
-        rows = [[position, f"{ours:.6g}", f"{measured:.6g}"] for position, ours, measured in check.rows]
+        kind = "good" if check.agrees and not check.causes else "warning"
+        rows = [[position, *(number_text(each, 6) for each in pair)] for position, *pair in check.rows]
         table = markup.table(["element", "backward pass", "finite difference"], rows)
         markup.show(markup.box(kind, markup.signed(kind, check)), table, style="check")

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from framework.backward.reach import Reach
-from framework.ir import GradOpMakerNotRegistered, InvalidArgumentError
+from framework.ir import GradOpMakerNotRegistered, InvalidArgumentError, words
+from framework.measure.disagreement import STEP, Disagreement, nudged, why_not_finite, why_zero
 from framework.measure.training_step import TrainingStep
 from framework.ops.lazy import torch
 from framework.runtime.places import Place
 from framework.runtime.random_values import generator_for
 from framework.runtime.runner import Progress
 
-STEP = 1e-6
 TOLERANCE = 1e-4
 
 
@@ -25,20 +26,26 @@ class GradientCheck:
 
     parameter: str
     rows: list[tuple[list[int], float, float]]
-    error: float  # the largest difference, relative to the largest gradient
+    error: float  # the largest difference, relative to the largest gradient; NaN if a number is not finite
     measurable: bool = True  # False if the gradient is so small that the loss's own rounding drowns it
+    causes: tuple[str, ...] = ()  # sentences on why the two differ, or why both are zero
 
     @property
     def agrees(self) -> bool:
         return self.measurable and self.error <= TOLERANCE
 
     def __str__(self) -> str:
-        if not self.measurable:
-            return f"The gradient of '{self.parameter}' is too small for finite differences to confirm or refute."
-        verdict = "agrees with" if self.agrees else "differs from"
-        text = f"The gradient of '{self.parameter}' {verdict} finite differences: relative error {self.error:.2g} "
-        text += f"at {len(self.rows)} elements, tolerance {TOLERANCE:g}."
-        return text if self.agrees else text + " A stop on one of its paths, or a kink such as relu's, can cause that."
+        subject = f"The gradient of '{self.parameter}'"
+        if math.isnan(self.error):
+            verdict = f"{subject} cannot be compared with finite differences."
+        elif not self.measurable:
+            verdict = f"{subject} is too small for finite differences to confirm or refute."
+        else:
+            verdict = (
+                f"{subject} {'agrees with' if self.agrees else 'differs from'} finite differences: relative error "
+            )
+            verdict += f"{self.error:.2g} at {words.count(len(self.rows), 'element')}, tolerance {TOLERANCE:g}."
+        return " ".join([verdict, *self.causes])
 
 
 def check_gradient(
@@ -63,20 +70,29 @@ def check_gradient(
     chosen = sorted([*dict.fromkeys([int(gradient.abs().argmax()), *chosen])][:elements])
     rows = []
     for index in chosen:
-        nudge = torch.zeros(weight.numel(), dtype=weight.dtype, device=weight.device)
-        nudge[index] = STEP
         ahead, behind = (
-            float(step({parameter: weight + sign * nudge.view_as(weight)}, precise=True)[loss]) for sign in (1, -1)
+            float(step({parameter: nudged(weight, index, by)}, precise=True)[loss]) for by in (STEP, -STEP)
         )
         position = [int(each) for each in torch.unravel_index(torch.tensor(index), weight.shape)]
         rows.append((position, float(gradient.reshape(-1)[index]), (ahead - behind) / (2 * STEP)))
         if progress:
             progress(len(rows), len(chosen))
     pairs = torch.tensor([row[1:] for row in rows], dtype=torch.float64)
-    largest, gap = float(pairs.abs().max()), float((pairs[:, 0] - pairs[:, 1]).abs().max())
+    gaps = (pairs[:, 0] - pairs[:, 1]).abs()
+    largest, gap = float(pairs.abs().max()), float(gaps.max())
     rounding = 4 * sys.float_info.epsilon * abs(float(results[loss])) / STEP
     error = gap / largest if largest else 0.0
-    return GradientCheck(parameter, rows, error, measurable=not TOLERANCE * largest < gap <= rounding)
+    check = GradientCheck(parameter, rows, error, measurable=not TOLERANCE * largest < gap <= rounding)
+    if causes := why_not_finite(step, value):
+        return replace(check, error=math.nan, causes=tuple(causes))
+    if not largest:
+        causes = why_zero(reach, value)
+    elif check.measurable and not check.agrees:
+        worst = chosen[int(gaps.argmax())]
+        causes = Disagreement(
+            reach, value, worst, lambda flags: _trainable_step(flags, feed, device)[0], progress
+        ).causes()
+    return replace(check, causes=tuple(causes))
 
 
 def train(
