@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     for title, types in (
         ("Added (they use the default grad maker, and are not in the file):", diff.added),
-        ("Removed (they are in the file, and do not use the default grad maker):", diff.removed),
+        *((f"Removed (in the file, {reason}):", types) for reason, types in diff.removed_by_reason().items()),
     ):
         if types:
             print(printable("\n  ".join([title, *types])))

@@ -6,7 +6,7 @@ from framework.diagnostics.rule import find_rule
 from framework.diagnostics.text import printable, summary
 from framework.formats import spec
 from framework.ir import words
-from framework.ops.table import op_rows
+from framework.ops.table import find_ops
 from framework.runtime.places import usable_devices
 from framework.teaching.derivations import BackwardStep, Derivation, number_text, tensor_text
 from framework.teaching.kept_tensors import Kept
@@ -20,6 +20,6 @@ from framework.workbench.runs import check_gradient, train
 
 __all__ = [
     "BackwardStep", "Conversation", "Derivation", "Fix", "Kept", "Why", "Workbench", "add_values", "assets",
-    "check_gradient", "edit", "find_rule", "holds_only_values", "lessons", "number_text", "op_rows", "open_text",
+    "check_gradient", "edit", "find_ops", "find_rule", "holds_only_values", "lessons", "number_text", "open_text",
     "printable", "spec", "summary", "tensor_text", "train", "usable_devices", "use_random", "words",
 ]  # fmt: skip
