@@ -124,7 +124,7 @@ def _where(case: Case) -> str:
 
 def _reduced_axes(case: Case) -> list[int]:
     rank = len(case.shape("X"))
-    if case.attrs.get("reduce_all") or case.attrs.get("asvector") or not rank:
+    if all(size == 1 for size in case.shape("dOut")):
         return [*range(rank)]
     axes = case.attr("dim" if "dim" in case.definition.attrs else "axis")
     return sorted({axis % rank for axis in ([axes] if isinstance(axes, int) else axes or range(rank))})

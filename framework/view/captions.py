@@ -107,9 +107,8 @@ class Captions:
         else:
             caption = Caption(spelling.clipped(short_type(card.op)), ["op"], below=rows)
             caption.above = [self._row(value, side) for value in card.parameters[:MOST_ROWS]]
-            if not card.stored:
-                caption.state = card.state
-                caption.classes.append(spelling.STATE_CLASS[card.state])
+            if not card.stored and (state := flows.mark(card)):
+                self._mark_state(caption, card, state)
             if side == "grad" and flows.has_grad_op(card):
                 caption.title += GRAD
                 caption.classes.append("grad")
@@ -121,12 +120,17 @@ class Captions:
             caption.pill = f"sum of {partials}" if partials > 1 else "seed" if seeded else ""
         return caption
 
+    def _mark_state(self, caption: Caption, item: Item, state: GradState) -> None:
+        caption.state = state
+        caption.classes.append(spelling.STATE_CLASS[state])
+        if state is GradState.MISSING and not self.flows.raises(item):
+            caption.classes.append("unmet")
+
     def _group(self, group: Group, side: Side) -> Caption:
         caption = Caption(spelling.clipped(group.title), ["group"], note=words.count(group.ops, "op"))
         if group.stored:
             return caption
-        caption.state = self.flows.worst_state(group)
-        caption.classes.append(spelling.STATE_CLASS[caption.state])
+        self._mark_state(caption, group, self.flows.worst_state(group))
         if parameters := self.flows.parameters(group):
             reached = sum(value in self.flows.active for value in parameters)
             caption.note += f" · {reached:,} of {words.count(len(parameters), 'param')} reached"

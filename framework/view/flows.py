@@ -24,7 +24,7 @@ class Flows:
     def __init__(self, diagnosis: Diagnosis, outline: Outline) -> None:
         self.report, self.analysis, self.outline = diagnosis.report, diagnosis.analysis, outline
         self.reach, self.stopped = self.analysis.reach, self.analysis.stopped
-        self.active = self.reach.active
+        self.active, self._missing = self.reach.active, {*self.reach.missing}
         self.starved = {name for each in self.report.findings for name in each.parameters}
 
     def differentiates(self, node: Node) -> bool:
@@ -66,8 +66,17 @@ class Flows:
             found = [d for card, each in self._findings.items() if item.start <= card.start < item.end for d in each]
         return sorted(found, key=lambda each: _SEVERITIES.index(each.severity))
 
+    def mark(self, card: Card) -> GradState | None:
+        """An op that the loss does not depend on is never asked for its grad maker, so it is not marked for one."""
+        aside = self.reach.targets and all(self.reach.ancestors.isdisjoint(node.outputs) for node in card.nodes)
+        return None if card.state is GradState.MISSING and aside else card.state
+
+    def raises(self, item: Item) -> bool:
+        """Whether the backward pass runs into a missing grad maker in it."""
+        return any(node in self._missing for card in self.outline.inside(item) for node in card.nodes)
+
     def worst_state(self, group: Group) -> GradState:
-        states = {card.state for card in self.outline.inside(group)}
+        states = {self.mark(card) or GradState.HAS_GRAD_MAKER for card in self.outline.inside(group)}
         if any(group.start <= card.start < group.end for card in self._stops):
             states.add(GradState.STOPPED)
         return max(states, key=[*STATE_CLASS].index)

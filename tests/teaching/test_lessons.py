@@ -100,6 +100,41 @@ def test_what_the_answers_say_about_training():
     assert frozen[-1] < frozen[0]
 
 
+def test_what_the_answer_on_freezing_says_about_stopping_features():
+    assert "Keep backbone unfrozen and stop features" in lessons()["freezing"].answer
+    assert len(report("freezing", unstop=["backbone"]).backward_ops) > len(report("freezing").backward_ops)
+    assert report("freezing", unstop=["backbone"]).diagnostics == []
+    (finding,) = report("freezing", unstop=["backbone"], stop=["features"]).findings
+    assert (finding.severity, finding.parameters) == ("warning", ["backbone"])
+
+
+@pytest.mark.parametrize(("name", "cost"), [("batch_norm_68", "6 parameters"), ("relu_58", "10 before")])
+def test_what_the_answer_on_residual_blocks_counts(name, cost):
+    answer, states = lessons()["paddle3_resnet_blocks"].answer, report("paddle3_resnet_blocks", stop=[name]).parameters
+    assert name in answer and cost in answer
+    assert sum(each.state == "blocked" for each in states.values()) == int(cost.split()[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "new", "like"), [("missing_x_gradient", "dx", "dy"), ("missing_y_gradient", "dy", "dx")]
+)
+def test_declaring_the_gradient_clears_the_error(name, new, like):
+    code = (
+        lessons()[name].code.replace(f'"{new}"', new).replace(f"{like} = ", f"{new} = data(shape=[2, 3, 4])\n{like} = ")
+    )
+    assert diagnose(read_text(code, "edited.sg")).findings == []
+
+
+def test_the_cures_that_name_another_lesson():
+    code = lessons()["harmful_stop"].code.replace(
+        "dequantize(hidden)", "hidden + stop_gradient(dequantize(hidden) - hidden)"
+    )
+    assert diagnose(read_text(code, "edited.sg")).findings == []
+    program = lessons()["paddle1_transformer_xl"].program()
+    program.without_grad_maker = {"range"}
+    assert diagnose(program).findings[0].message == report("range").findings[0].message
+
+
 def test_each_call_gives_a_program_of_its_own():
     lessons()["range"].program().var("positions").stop_gradient = True
     assert not lessons()["range"].program().var("positions").stop_gradient

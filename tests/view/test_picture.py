@@ -48,6 +48,13 @@ def test_a_missing_grad_maker_is_marked_in_words():
     assert "missing-grad-maker" in texts
 
 
+def test_only_a_missing_grad_maker_that_raises_is_red():
+    diagnosis = sample("range.sg")
+    assert "unmet" not in box(Viewer(diagnosis).picture(), "range")[0]
+    assert {"missing", "unmet"} <= {*box(Viewer(toggled(diagnosis, "positions")).picture(), "range")[0]}
+    assert "missing" not in box(Viewer(sample("wrong_shape.sg")).picture(), "squared_l2_distance_grad")[0]
+
+
 def test_a_toggle_restyles_without_a_new_layout(monkeypatch):
     viewer = Viewer(diagnosis := sample("accumulation.sg"))
     before = viewer.picture()

@@ -51,7 +51,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         words.subject(names, "gets", "get") + " a huge gradient",
         crossing.node.op if crossing.node else None,
         detail=f"its norm passes {bound:g} here, {words.count(crossing.depth, 'op')} from the loss, "
-        f"and is {norms[worst]:.2g} for '{worst.name}'",
+        f"and is {norms[worst]:.4g} for '{worst.name}'",
         help="No toggle helps. Use smaller initial weights or normalisation, and clip the gradient's norm.",
         vars=[crossing.value.name],
         parameters=names,

@@ -52,12 +52,14 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     path = found[worst].path()
     crossing = next(descent for descent in reversed(path) if descent.norm < threshold)
     names = [value.name for value in sorted(starved, key=lambda value: starved[value].norm)]
+    norm, last = analysis.gradient_of[worst].norm, starved[worst]
+    # A large input can lift the parameter's own norm over the threshold, and that number alone would puzzle.
+    arrival = f"{last.norm:.4g} for '{last.value.name}' and " if norm >= threshold else ""
     yield RULE.finding(
         words.subject(names, "gets", "get") + " almost no gradient",
         crossing.node.op if crossing.node else None,
         detail=f"its norm falls below {threshold:g} here, {words.count(crossing.depth, 'op')} from the loss, and is "
-        f"{starved[worst].norm:.2g} when it reaches '{worst.name}', "
-        f"{words.count(found[worst].depth, 'op')} from the loss",
+        f"{arrival}{norm:.4g} for '{worst.name}', {words.count(found[worst].depth, 'op')} from the loss",
         help="No toggle helps. Add residual connections or normalisation, or use an activation that does not saturate.",
         vars=[crossing.value.name],
         parameters=names,
