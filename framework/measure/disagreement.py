@@ -79,8 +79,8 @@ class Disagreement:
         self._weight = self.step.run.inputs[parameter.name]
         self.behind, self.here, self.ahead = (self._run(by) for by in (-STEP, 0, STEP))
         self.slope = (self.ahead.loss - self.behind.loss) / (2 * STEP)
-        self._on_path = _on_path(reach, parameter)
-        self.on_path = sorted(self._on_path, key=lambda value: (value.order, value.name))
+        self.on_path = sorted(_on_path(reach, parameter), key=lambda value: (value.order, value.name))
+        self._moving = {*filter(self._moves, self.on_path)}
         # A smaller effect on the gradient explains nothing.
         self.least = abs(self.slope - self.gradient) / 100
 
@@ -135,7 +135,7 @@ class Disagreement:
         stops = [value for value in self.on_path if value.var in reach.stopped]
         passed = reach.downstream([self.parameter], [*GradState])
         first = [v for v in stops if v is self.parameter or (v.producer and not passed.isdisjoint(v.producer.data))]
-        first = [value for value in first if self._moves(value)]
+        first = [value for value in first if value in self._moving]
         for value in first[:MOST_STOPS]:
             cleared = {each.var for each in _after(value).intersection(stops)}
             trial = Reach(reach.graph, reach.targets, reach.stopped - cleared)
@@ -143,42 +143,46 @@ class Disagreement:
                 yield f"{words.flag_phrase(value.var)}, so the backward pass leaves out what passes through it."
 
     def _cuts(self) -> Iterator[str]:
-        for output in self.on_path:
+        for output in (value for value in self.on_path if value in self._moving):
             node = output.producer
-            for source in node.data if node and self._moves(output) else ():
-                if (
-                    node
-                    and source.is_float
-                    and source in self._on_path
-                    and self._moves(source)
-                    and (cut := _cut(source, node, output))
-                ):
-                    yield f"{output.name} moves with this element, but {cut}."
+            if node is None or self._is_testable(node):
+                continue
+            verb = "moves" if output.is_float and node.info.gradient is not GradState.ZERO else "jumps"
+            for source in node.data:
+                if source.is_float and source in self._moving and (cut := _cut(source, node, output)):
+                    yield f"{output.name} {verb} with this element, but {cut}."
+
+    def _is_testable(self, node: Node) -> bool:
+        """Its grad op ran, and was asked for every gradient that it can give of what moves."""
+        moving = self._moving.intersection(node.data)
+        asked = all(each in self.reach.active if each in node.grad_inputs else each.is_float for each in moving)
+        return asked and node.op in self.here.grad_ops and node.info.gradient in NONZERO
 
     def _moves(self, value: Value) -> bool:
         if value.producer is None:
             return value is self.parameter
         ahead, behind = (run.written.get((value.producer.op, value.name)) for run in (self.ahead, self.behind))
         if ahead is None or behind is None or value.var.block.idx:  # a list, or a loop's, of which one pass is kept
-            return value in self._on_path
+            return True
         return not torch.equal(ahead, behind)
 
     def _grad_ops(self) -> Iterator[str]:
         """A true grad op hands on the whole slope: gradient · change is the same at its inputs and its outputs."""
-        moving = {value for value in self.on_path if self._moves(value)}
-        for node in dict.fromkeys(value.producer for value in self.on_path if value.producer):
+        for node in filter(
+            self._is_testable, dict.fromkeys(value.producer for value in self.on_path if value.producer)
+        ):
             op, name = node.op, _named(node.op)
-            if op not in self.here.grad_ops or node.info.gradient not in NONZERO:
-                continue
-            if any(each not in self.reach.active or each not in node.grad_inputs for each in moving & {*node.data}):
-                continue  # its grad op was not asked for all of the slope
             arriving, leaving = self.here.grad_ops[op]
             behind, here, ahead = (_dot(op, arriving, run.written) for run in (self.behind, self.here, self.ahead))
             handed_on = _dot(op, leaving, self.ahead.read) - _dot(op, leaving, self.behind.read)
             rounding = 1e-13 * _dot(op, arriving, self.here.written, absolute=True)
             if not abs(ahead - behind - handed_on) > max(2 * STEP * self.least, rounding):
                 continue
-            if self._is_sharp(op, arriving, ahead - 2 * here + behind):
+            # An input that is computed from the others, such as a custom Function's result, needs no gradient.
+            covered = {value for each in node.grad_inputs for value in _after(each)}
+            if left_out := [each.name for each in node.data if each in self._moving and each not in covered]:
+                yield f"{name} passes no gradient to {left_out[0]}, which moves with this element."
+            elif self._is_sharp(op, arriving, ahead - 2 * here + behind):
                 yield f"{name} has a kink or a jump here: its slopes to the left and to the right differ."
             elif not self._curved():
                 yield f"The grad op of {name} does not give the slope of what the op computes."

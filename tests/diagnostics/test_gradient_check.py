@@ -4,7 +4,9 @@ import itertools
 import json
 
 import pytest
+import torch
 
+from framework import capture
 from framework.cli import main
 from framework.formats.text import read_text
 from framework.measure.experiments import check_gradient
@@ -59,6 +61,8 @@ ELSEWHERE = "v = parameter(value=1.0)\nother = v * 2.0\nother.stop_gradient = Tr
         ("loss = mean(w + floor(w))", "[1.0]", "the derivative of floor (a.sg:2) is zero"),
         ("loss = mean(w + clip_by_norm(w, max_norm=1.0))", "[3.0, 1.0]", "clip_by_norm (a.sg:2) is not differentiable"),
         ("loss = mean(bce_with_logits([1.0], w))", "[0.5]", "passes no gradient from"),
+        ("loss = mean(bce_with_logits(w * 2.0, w * 0.5))", "[0.5]", "passes no gradient to"),
+        ("loss = mean(where(w > 0.0, w + 1.0, 0.0))", "[0.0]", "jumps with this element, but greater_than"),
         ("loss = mean(fake_quantize(w))", "[0.3, 1.0]", "The grad op of fake_quantize_dequantize_abs_max"),
         ("h = cast(w, dtype='float16')\nloss = mean(cast(h, dtype='float32'))", "[1.0]", "h is float16"),
     ],
@@ -79,6 +83,18 @@ def test_two_causes_are_both_named():
 def test_a_seeded_draw_or_a_stop_without_effect_is_no_cause(body):
     found = check(body)
     assert found.agrees and not found.causes
+
+
+@pytest.mark.parametrize(("factor", "causes"), [(3, ["detach()"]), (2, ["detach()", "The grad op of torch.function"])])
+def test_a_custom_function_is_blamed_only_if_its_backward_is_wrong(factor, causes):
+    class Triple(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x * 3)
+        backward = staticmethod(lambda context, gradient: gradient * factor)
+
+    model = torch.nn.Linear(2, 2)
+    program = capture(model, lambda: (Triple.apply(model.weight) + (model.weight * 2).detach()).sum())
+    found = check_gradient(analysed(program).reach, "weight").causes
+    assert len(found) == len(causes) and all(part in cause for part, cause in zip(causes, found, strict=True))
 
 
 def test_an_op_that_does_not_repeat_itself(monkeypatch):
