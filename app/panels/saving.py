@@ -8,14 +8,14 @@ from pathlib import PurePath
 import streamlit as st
 
 from framework import FormatError
-from framework.formats import to_bytes, to_paddle
+from framework.formats import how_to_load, to_bytes, to_paddle
 from framework.workbench import Workbench, editing
 from panels import address, markup, programs, session
 
 
 def show(bench: Workbench) -> None:
     stem, report = PurePath(markup.label(bench.name)).stem, bench.report
-    with st.container(width=400, gap="xsmall"):
+    with st.container(width=440, gap="xsmall"):
         st.download_button("Saved form (.stopgrad)", lambda: saved_form(bench), f"{stem}.stopgrad", on_click="ignore")
         st.caption("The program, its toggles and its tensors. It opens here and on the command line.")
         _paddle_file(bench)
@@ -63,4 +63,7 @@ def _paddle_file(bench: Workbench) -> None:
         markup.show(markup.hint(error.message))
     else:
         st.download_button(label, content, markup.label(name), on_click="ignore")
-        st.caption("Only the flags differ from the original, so Paddle loads it with the same weights.")
+        text, _, code = how_to_load(bench.program).partition("\n\n")
+        markup.show(markup.hint(text), style="how-to-load")
+        if code:
+            st.code(markup.label(code))

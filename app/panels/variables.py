@@ -94,7 +94,6 @@ def _shortened(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _toggles(bench: Workbench) -> None:
-    lines = [code for name, stopped in bench.flags().items() if (code := bench.answers.code_for(name, stopped))]
-    if lines:
+    if code := bench.answers.code_for_toggles():
         markup.show(markup.heading("Your toggles, as lines for your own program"))
-        st.code(printable("\n".join(lines)), wrap_lines=True)
+        st.code(printable(code), wrap_lines=True)

@@ -29,13 +29,22 @@ def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Varia
     def is_stopped_in_file(var: Variable) -> bool:
         return var in stopped and not var.is_toggled
 
+    def passes_it_on(value: Value) -> bool:
+        """Paddle 3 gives a loop variable the flag of its first value, and does not store that."""
+        while value.producer and value.name in value.var.block.args:
+            value = value.producer.data[0]
+        return is_stopped_in_file(value.var)
+
     def heirs(value: Value) -> Iterable[Value]:
         for node in value.consumers:
             inputs = node.grad_inputs if node.info is MERGE else node.inputs
-            if value in node.grad_inputs and all(is_stopped_in_file(each.var) for each in inputs):
-                yield from (result for result in node.grad_outputs if is_stopped_in_file(result.var))
+            if any(each.name in each.var.block.args for each in node.outputs):
+                inputs = node.data[:1] if value is node.data[0] else inputs
+            if value in node.grad_inputs and all(map(passes_it_on, inputs)):
+                yield from filter(passes_it_on, node.grad_outputs)
 
     found = walk([value for value in starts if value.var in stopped], heirs)
+    found = {value for value in found if value.var in stopped}
     return [*cleared | dict.fromkeys(value.var for value in sorted(found, key=lambda value: (value.order, value.name)))]
 
 

@@ -106,12 +106,6 @@ def _fix(before: Analysis, after: Analysis, origins: list[Value], stop: list[Var
     )
 
 
-def code_for(value: Value, stop: bool) -> str:
-    """One flag alone, without those inherited from it."""
-    change = FlagChange(value.var, value.producer.op if value.producer else None, stop)
-    return value.var.block.program.dialect.wording.code([change])
-
-
 def code_for_toggles(graph: Graph, flags: Mapping[str, bool]) -> str:
     """The lines that set these flags in the user's own program. `flags` must hold the inherited ones too."""
     return _code(graph, {graph.program.var(name): stop for name, stop in flags.items()})

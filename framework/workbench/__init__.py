@@ -6,8 +6,8 @@ from framework.diagnostics.rule import find_rule
 from framework.diagnostics.text import printable, summary
 from framework.diagnostics.what_ifs import what_if_notes
 from framework.formats import spec
-from framework.ir import limits, words
-from framework.ops.table import op_rows
+from framework.ir import words
+from framework.ops.table import find_ops
 from framework.runtime.places import usable_devices
 from framework.teaching.derivations import BackwardStep, Derivation, number_text, tensor_text
 from framework.teaching.kept_tensors import Kept
@@ -25,7 +25,7 @@ from framework.workbench.visitors import Visitors, new_secret
 
 __all__ = [
     "MOST_STEPS", "BackwardStep", "Conversation", "Derivation", "Desk", "Fix", "Kept", "Visitors", "Why", "Workbench",
-    "add_values", "assets", "check_gradient", "edit", "editing", "find_rule", "holds_only_values", "lessons", "limits",
-    "links", "new_secret", "number_text", "op_rows", "open_text", "printable", "read_thresholds", "spec", "summary",
+    "add_values", "assets", "check_gradient", "edit", "editing", "find_ops", "find_rule", "holds_only_values",
+    "lessons", "links", "new_secret", "number_text", "open_text", "printable", "read_thresholds", "spec", "summary",
     "tensor_text", "train", "usable_devices", "use_random", "what_if_notes", "words",
 ]  # fmt: skip

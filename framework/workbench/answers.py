@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import gradient_flow
 from framework.diagnostics.paths import Why, explain_variable
-from framework.diagnostics.repair import code_for
+from framework.diagnostics.repair import code_for_toggles
 from framework.diagnostics.terms import Term, loss_terms
 from framework.ir import NotFoundError, Operator
 from framework.teaching.derivations import BackwardStep, backward_step
@@ -24,12 +24,8 @@ class Answers:
         except NotFoundError as error:
             return Why(name, False, error.message, [], [])
 
-    def code_for(self, name: str, stop: bool) -> str:
-        """Nothing for a variable that a sub-block declares and never writes."""
-        try:
-            return code_for(self._analysis.graph.value(name), stop)
-        except NotFoundError:
-            return ""
+    def code_for_toggles(self) -> str:
+        return code_for_toggles(self._analysis.graph, self._analysis.program.toggles())
 
     def first_reads(self) -> dict[str, int]:
         """For each parameter, when the program first reads it."""

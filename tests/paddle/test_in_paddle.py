@@ -41,10 +41,7 @@ def opened(paddle, model, form):
         pytest.skip("Paddle cannot build a training program of it")
     if form == "checkpoint" and model in (*WITH_BLOCKS, "loop") and paddle.saved(model, "forward")[0].suffix == ".json":
         pytest.skip("Paddle 3 crashes when it saves the grad ops of a sub-block")
-    file, program = paddle.saved(model, form)
-    if model == "into_a_loop" and file.suffix == ".json":
-        pytest.xfail("a flag that Paddle 3 passed into a loop's body is not taken for inherited")
-    return file, program
+    return paddle.saved(model, form)
 
 
 def repair(program):
