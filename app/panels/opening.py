@@ -57,12 +57,10 @@ def open_files(bench: Workbench, files: dict[str, bytes]) -> None:
 def _add_to_open_program(bench: Workbench, files: dict[str, bytes], refusal: FormatError) -> None:
     try:
         add_values(bench, files)
-    except NotFoundError as error:
-        raise FormatError(
-            f"{refusal.message} It names no weight or feed of the open program: {error.message}"
-        ) from None
+    except NotFoundError:
+        raise FormatError(f"{refusal.message} It names no weight or feed of the open program.") from None
     except EnforceNotMet as error:
-        raise FormatError(f"{refusal.message} These values do not fit the open program. {error.message}") from None
+        raise FormatError(f"These values do not fit the open program. {error.message}") from None
 
 
 def _open_pasted() -> None:

@@ -39,7 +39,7 @@ def awaits_browser() -> bool:
 
 def current() -> Workbench:
     if "bench" not in st.session_state:
-        guarded(open_last)()
+        _attempt(open_last)
     if "bench" not in st.session_state:
         show(Workbench.of_lesson(lessons()[FIRST_LESSON]))
     bench = st.session_state.bench = desk().keep(st.session_state.bench)
@@ -85,15 +85,19 @@ def guarded(action: Callable[..., Any]) -> Callable[..., None]:
     @functools.wraps(action)
     def callback(*arguments: Any) -> None:
         dismiss_refusal()
-        try:
-            with desk().lock:
-                action(*arguments)
-        except EnforceNotMet as error:
-            st.session_state.refusal = error.message
-        except MemoryError:
-            st.session_state.refusal = "The server has not enough memory for this."
+        _attempt(lambda: action(*arguments))
 
     return callback
+
+
+def _attempt(action: Callable[[], Any]) -> None:
+    try:
+        with desk().lock:
+            action()
+    except EnforceNotMet as error:
+        st.session_state.refusal = error.message
+    except MemoryError:
+        st.session_state.refusal = "The server has not enough memory for this."
 
 
 def refusal() -> str | None:
