@@ -88,6 +88,8 @@ class Evaluator:
     def _call(
         self, name: str, arguments: list[Any], keywords: dict[str, Any], targets: Sequence[str], unpack: bool = False
     ) -> Any:
+        if name == "variable":
+            return self._variable(arguments, keywords)
         names = [self._variable_name(target) for target in targets]
         if "name" in keywords:
             names = [self._given_name(keywords.pop("name"))]
@@ -102,6 +104,11 @@ class Evaluator:
         outputs = keywords.pop("outputs", len(targets) if unpack else None)
         results = builder.call(self.block, name, arguments, keywords, outputs, names)
         return results if unpack or len(results) > 1 else results[0]
+
+    def _variable(self, arguments: list[Any], keywords: dict[str, Any]) -> Variable:
+        if keywords or len(arguments) != 1 or not isinstance(arguments[0], str):
+            raise InvalidArgumentError('Write it as variable("h#2"), with the name that the graph shows.')
+        return self.block.var(arguments[0])
 
     def _gradients(self, arguments: list[Any], keywords: dict[str, Any], unpack: bool) -> Any:
         results = gradients(*arguments, **keywords)

@@ -47,6 +47,13 @@ def test_loops_are_unrolled_and_a_name_assigned_again_is_a_new_variable():
     assert parameter_gradients(program, program.loss)["w"] == pytest.approx(32)
 
 
+@pytest.mark.parametrize("name", ["h", "h#2", "matmul.0", "the end"])
+def test_any_variable_is_reached_by_its_name_in_the_program(name):
+    source = "h = tanh(data(shape=[2, 2]) @ parameter(shape=[2, 2]))\nh = relu(h)\nh = mean(h, name='the end')\n"
+    program = text(f"{source}variable({name!r}).stop_gradient = True")
+    assert [var.name for var in program.list_vars() if var.stop_gradient] == ["data.0", name]
+
+
 def test_a_gradient_penalty():
     program = text(
         "x = data(value=2.0, stop_gradient=False)\nw = parameter(value=3.0)\nslope = gradients(w * x * x, x)\nloss = slope * slope"
@@ -60,6 +67,7 @@ def test_a_gradient_penalty():
         ("y = relu(x", "never closed"),
         ("y = rleu(x)", "Did you mean 'relu'"),
         ("y = relu(z)", "'z' is not defined"),
+        ("variable('x#2').stop_gradient = True", "no variable 'x#2'"),
         ("y = relu(x, 1, 2)", "3 arguments"),
         ("y = relu(x, slope=1)", "no argument 'slope'"),
         ("y = matmul(x)", "needs Y"),
