@@ -72,12 +72,16 @@ _MAGIC = (
 _LISTING = re.compile(
     r'\{ // block|\(%\d+[^\n)]{0,200}\) = "?\w+\.\w|\.dtype\(\w+\)\.stop_gradient\(|\.astype\(VarType\.'
 )
-_SCRIPT = re.compile(r"^(?:import \w|from [\w.]+ import |def \w+\(|class \w+[(:]|#!.*python|print\()", re.MULTILINE)
+SCRIPT_MARKS = re.compile(
+    r"^[ \t]*(?:import \w|from [\w.]+ import |def \w+\(|class \w+[(:]|#!.*python"
+    r"|\w[\w, ]{0,200}=[^#\n]{0,200}?\b(?:torch|nn|F|np|numpy|paddle)\.[\w.]+\()",
+    re.MULTILINE,
+)
 _BY_NAME = {
     ".pdmodel": Kind.PROGRAMDESC, "__model__": Kind.PROGRAMDESC, ".pdiparams": Kind.TENSORS,
     "__params__": Kind.TENSORS, ".pdparams": Kind.PICKLE, ".pdopt": Kind.PICKLE, ".npz": Kind.NPZ, ".py": Kind.SCRIPT,
     ".pt": Kind.TORCH, ".pth": Kind.TORCH, ".onnx": Kind.ONNX, ".safetensors": Kind.SAFETENSORS,
-    ".stopgrad": Kind.SAVED,
+    ".stopgrad": Kind.SAVED, ".sg": Kind.TEXT,
 }  # fmt: skip
 
 
@@ -117,7 +121,7 @@ def text_kind(file: File) -> Kind:
 
     if looks_like_text_program(text):
         return Kind.TEXT
-    if _SCRIPT.search(text):
+    if SCRIPT_MARKS.search(text.replace("\xa0", " ").replace("\r", "\n")) or re.search(r"(?m)^print\(", text):
         return Kind.SCRIPT
     return Kind.OTHER_JSON if start.startswith(('{"', "{\n", "{}", "[{")) else _unrecognised(file)
 
@@ -126,7 +130,7 @@ def _unrecognised(file: File) -> Kind:
     if file.head.startswith(b"\n") and b"\x08" in file.head[:8]:  # the start of a program, damaged or cut off
         return Kind.PROGRAMDESC
     named = kind_by_name(file)
-    return Kind.UNDECODABLE if named is Kind.UNKNOWN and file.text is None else named
+    return Kind.UNDECODABLE if named in (Kind.UNKNOWN, Kind.TEXT) and file.text is None else named
 
 
 def kind_of(file: File) -> Kind:

@@ -127,7 +127,16 @@ def _programs(files: list[File]) -> list[tuple[File, Kind]]:
     if found:
         return found
     kinds = [(file, text_kind(file)) for file in texts]
-    return next((same for wanted in _PROGRAM_TEXTS if (same := [pair for pair in kinds if pair[1] is wanted])), [])
+    found = next((same for wanted in _PROGRAM_TEXTS if (same := [pair for pair in kinds if pair[1] is wanted])), [])
+    return found or [(file, kind) for file, kind in kinds if kind is Kind.SCRIPT and _is_text_program(file)]
+
+
+def _is_text_program(script: File) -> bool:
+    """A file that calls itself one is taken at its word, so that its mistake is reported."""
+    try:
+        return kind_by_name(script) is Kind.TEXT or bool(_read(script, Kind.SCRIPT))
+    except FormatError:
+        return False
 
 
 def _the_program(name: str, files: list[File]) -> tuple[File, Kind]:
@@ -162,13 +171,13 @@ def _no_program(name: str, files: list[File]) -> FormatError:
 
 def _read(file: File, kind: Kind) -> tuple[Program, Stored | None]:
     """The program, and for a Paddle file what it says for itself."""
-    if kind not in (*_PROGRAM_FILES, *_PROGRAM_TEXTS):
+    if kind not in (*_PROGRAM_FILES, *_PROGRAM_TEXTS, Kind.SCRIPT):
         raise FileError(file.name, kind.value)
     name = file.path.name
-    if kind is Kind.TEXT:
+    if kind in (Kind.TEXT, Kind.SCRIPT):  # the reader refuses a script at the first line beyond the text form
         from framework.formats.text import read_text
 
-        with reading(file.name, kind.value):
+        with reading(file.name, Kind.TEXT.value):
             return read_text(file.text or "", name), None
     with reading(file.name, kind.value):
         if kind is Kind.SAVED:

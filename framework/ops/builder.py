@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -29,8 +29,29 @@ def find_op(name: str) -> OpDef:
     forward = spellings().get(name.removesuffix(GRAD))
     if forward and (binding := find_binding(forward.type + GRAD, OWN)):
         return binding.definition
-    close = get_close_matches(name, spellings(), n=1)
-    raise InvalidArgumentError(f"'{name}' is not an op." + (f" Did you mean '{close[0]}'?" if close else ""))
+    raise InvalidArgumentError(not_an_op(name))
+
+
+def not_an_op(name: str) -> str:
+    return f"'{name}' is not an op.{suggestion(name, spellings())}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Only for a slip of the fingers. A name that merely looks alike, as det does detach, is another function."""
+    meant = next((each for each in known if _is_slip(_letters(name), _letters(each))), None)
+    return f" Did you mean '{meant}'?" if meant and not name.endswith("_") else ""
+
+
+def _letters(name: str) -> str:
+    """Without case, underscores and doubled letters."""
+    return re.sub(r"(.)\1+", r"\1", name.lower().replace("_", ""))
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Two neighbours are swapped, or a long name lacks one of its inner letters."""
+    swapped = (meant[:at] + meant[at + 1] + meant[at] + meant[at + 2 :] for at in range(len(meant) - 1))
+    short = (meant[:at] + meant[at + 1 :] for at in range(1, len(meant) - 1) if len(meant) > 5 and meant[at].isalpha())
+    return typed == meant or typed in swapped or typed in short
 
 
 def new_name(block: Block, stem: str) -> str:
@@ -131,8 +152,10 @@ def _sort_arguments(
             attrs[keyword] = value
         elif keyword.lower() in slots:
             given[slots[keyword.lower()]] = value
-        elif keyword in _SAME_ATTRS and _SAME_ATTRS[keyword] in definition.attrs:
-            attrs[_SAME_ATTRS[keyword]] = value
+        elif same := next((each for each in _SAME_ATTRS.get(keyword, ()) if each in definition.attrs), None):
+            if keyword == "dim" and same in attrs:  # as in PyTorch's split(x, 2, dim=1)
+                raise InvalidArgumentError(f"{_signature(definition)} was given {same} twice.")
+            attrs[same] = value
         else:
             raise InvalidArgumentError(f"{_signature(definition)} has no argument '{keyword}'.")
     lacking = [slot.name for slot in definition.inputs if not slot.optional and given.get(slot) is None]
@@ -149,13 +172,16 @@ def _sort_arguments(
 
 # Today's Paddle and PyTorch spell these attributes differently from the op's proto.
 _SAME_ATTRS = {
-    "axis": "dim",
-    "keepdim": "keep_dim",
-    "perm": "axis",
-    "p": "dropout_prob",
-    "num_classes": "depth",
-    "transpose_x": "transpose_X",
-    "transpose_y": "transpose_Y",
+    "axis": ("dim", "axes", "Axis"),
+    "dim": ("axis", "axes", "Axis"),
+    "keepdim": ("keep_dim", "keepdims"),
+    "keepdims": ("keep_dim", "keepdim"),
+    "eps": ("epsilon",),
+    "perm": ("axis",),
+    "p": ("dropout_prob",),
+    "num_classes": ("depth",),
+    "transpose_x": ("transpose_X",),
+    "transpose_y": ("transpose_Y",),
 }
 
 

@@ -40,7 +40,7 @@ class Meaning(enum.Enum):
         reshape2 transpose2 squeeze2 unsqueeze2 flatten2 flatten_contiguous_range assign cast dropout slice select
         getitem expand
     """
-    AFFINE = "matmul matmul_v2 mul fc linear addmm conv1d conv2d conv3d convolution"
+    AFFINE = "matmul matmul_v2 mul fc linear linear_v2 addmm conv1d conv2d conv3d convolution"
     WANTS_LOGITS = """
         softmax_with_cross_entropy log_softmax sigmoid_cross_entropy_with_logits binary_cross_entropy_with_logits
         sigmoid_focal_loss

@@ -76,7 +76,7 @@ class GuardedRunner(Runner):
         known = _rehearsed.setdefault(self.program, {})
         peak, done = known.get(self._key), len(self._instructions)
         if peak is None:
-            rehearsal = _Rehearsal(self)
+            rehearsal = Rehearsal(self)
             done = self._at + rehearsal.rehearse(self._instructions[self._at :], dict(self._values))
             peak = rehearsal.peak
             if done == len(self._instructions) and not rehearsal.used_values:
@@ -89,7 +89,7 @@ class GuardedRunner(Runner):
         self._safe_until, self._written = done, 0
 
 
-class _Rehearsal(Runner):
+class Rehearsal(Runner):
     def __init__(self, run: Runner) -> None:
         super().__init__(run.program, run.device, run.seed, None, run.precise)
         self.peak = self._live = 0

@@ -84,7 +84,7 @@ def test_a_gradient_penalty():
         ("y = x.__class__", "not part of the text form"),
         ("y = (lambda: 1)()", "is not an op"),
         ("while True: pass", "never run"),
-        ("for i in repeat(10 ** 12): x", "whole number"),
+        ("for i in repeat(1.5): x", "whole number"),
         ("for i in repeat(1000000000): x", "STOPGRAD_MAX_OPS"),
         ("y = data(shape=[1000000, 1000000], init='ones')", "STOPGRAD_MAX_RUN_BYTES"),
         ("for i in repeat(60): a = [a, a]", "may hold"),

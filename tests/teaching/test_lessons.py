@@ -21,6 +21,8 @@ FINDINGS = {
     "vanishing": ["vanishing-gradient"],
     "dead_term": ["dead-loss-term"],
     "grad_makers": [],
+    "double_softmax": ["wrong-loss-input"],
+    "broadcast_loss": ["loss-broadcast"],
     "wrong_shape": ["invalid-argument"],
     "missing_x_gradient": ["not-found"],
     "missing_y_gradient": ["not-found"],
@@ -42,7 +44,7 @@ def losses(name, **flags):
 
 def test_every_sample_is_listed_in_order():
     assert [*lessons()] == [*FINDINGS]
-    assert [each.number for each in lessons().values() if each.group == "Lesson"] == [*range(1, 14)]
+    assert [each.number for each in lessons().values() if each.group == "Lesson"] == [*range(1, 16)]
 
 
 @pytest.mark.parametrize("name", FINDINGS)
@@ -72,6 +74,8 @@ def test_the_error_samples_give_paddles_messages(name, message):
         ("argmax", "one_hot(argmax(scores, axis=1), depth=2)", "softmax(scores)"),
         ("nan_where", "sqrt(w)", "sqrt(where(w > 0.0, w, 1.0))"),
         ("vanishing", "h = sigmoid(h @ w)", "h = h + sigmoid(h @ w)"),
+        ("double_softmax", "softmax_cross_entropy(probs, label)", "softmax_cross_entropy(logits, label)"),
+        ("broadcast_loss", "prediction - target", "prediction.squeeze(1) - target"),
         ("wrong_shape", "[1, 12]", "[2, 12]"),
     ],
 )

@@ -9,6 +9,7 @@ from framework.diagnostics.diagnostic import Diagnostic, Related
 from framework.diagnostics.operands import before_rearranging, first_input
 from framework.diagnostics.rule import Rule
 from framework.ir import words
+from framework.measure.measurements import Stats
 from framework.ops.meaning import Meaning
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ RULE = Rule(
     pytorch="cross_entropy and BCEWithLogitsLoss take logits, so leave the softmax or sigmoid out. nll_loss and "
     "kl_div take the result of log_softmax.",
 )
+
+_SLACK = 0.02  # for rounding in half precision, and for an epsilon that was added
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
@@ -71,11 +74,8 @@ def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
         if given.get("dim", given.get("axis")) in (0, -2) and len(analysis.shape_of(scores) or ()) == 2:
             message = f"{words.short_type(maker.op)} normalises over the batch, and {name} wants it over the classes"
             return RULE.finding(message, maker.op, help="Take it over axis 1.", vars=[scores.name])
-    if applies_it or not (
-        _is_affine(maker) or (maker is None and not wants_logs and stats and (stats.low < 0 or stats.high > 1))
-    ):
-        return None
-    if stats and (stats.high <= 0 if wants_logs else stats.low >= 0 and stats.high <= 1):
+    is_raw = _is_affine(maker) or (maker is None and before_rearranging(scores).var.is_parameter and stats is not None)
+    if applies_it or not (_are_logits(loss, stats, is_raw, wants_logs) if stats else is_raw):
         return None
     missing = "log_softmax" if wants_logs else "softmax" if loss.info.means(Meaning.PICKS_CLASS) else "sigmoid"
     return RULE.finding(
@@ -85,6 +85,22 @@ def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
         help=f"Apply {missing} first, or use the loss that takes logits.",
         vars=[scores.name],
     )
+
+
+def _are_logits(loss: Node, stats: Stats, is_raw: bool, wants_logs: bool) -> bool:
+    """`is_raw` says that they are a layer's output or a weight, which nothing keeps in range."""
+    if wants_logs:
+        return is_raw and stats.high > 0
+    if stats.low < -_SLACK or stats.high > 1 + _SLACK:
+        return True
+    # Small logits can lie in [0, 1] by chance, but their first row hardly sums to one.
+    classes = stats.shape[-1] if stats.shape and loss.info.means(Meaning.PICKS_CLASS) else 0
+    is_not_normalised = classes > 1 and (
+        stats.low * classes > 1 + _SLACK
+        or stats.high * classes < 1 - _SLACK
+        or (classes <= len(stats.sample) and abs(sum(stats.sample[:classes]) - 1) > _SLACK)
+    )
+    return is_raw and (stats.low < 0 or stats.high > 1 or is_not_normalised)
 
 
 def _is_affine(node: Node | None) -> bool:

@@ -1,0 +1,1 @@
+"""What the libraries' calls append to the draft. `libraries` gives each of them its names and signatures."""
