@@ -116,6 +116,11 @@ TORCH = [
         nn.CrossEntropyLoss(label_smoothing=0.1)(x, k) ;; nn.NLLLoss()(x, k) ;; nn.CosineSimilarity(dim=0)(x, y) ;; nn.Softmax(dim=0)(x)
         nn.init.xavier_uniform_(torch.empty(4, 5)) ;; nn.init.kaiming_normal_(torch.empty(4, 5), nonlinearity='relu')
         nn.init.xavier_normal_(torch.empty(4, 5), gain=2) ;; nn.init.kaiming_uniform_(torch.empty(4, 5)) ;; nn.init.normal_(torch.empty(4), std=0.1)
+        torch.distributions.Normal(x, p).rsample() ;; x * torch.distributions.Normal(v, 2).sample((3,)) ;; torch.bernoulli(p.detach())
+        torch.distributions.Normal(x, p + 1).log_prob(y) ;; x * torch.normal(y, p) ;; torch.zeros(3, 4).scatter_(1, k[:, None], 1)
+        torch.distributions.kl_divergence(torch.distributions.Normal(x, p), torch.distributions.Normal(0, 1)) ;; x.scatter(1, k[:, None], y[:, :1])
+        nn.MultiheadAttention(4, 2)(t, t, t.sin())[0] ;; nn.MultiheadAttention(4, 2, bias=False)(x, y, y)[1] ;; a, b = t * 2; out = a * b
+        nn.MultiheadAttention(4, 2, batch_first=True)(t, t, t, attn_mask=torch.ones(3, 3).triu(1).bool())[0]
         sum(each.sum() for each in [x, y]) ;; torch.stack([x[i] * i for i in range(1, 3)]) ;; abs(x)
         torch.autograd.grad((x ** 3).sum(), x, create_graph=True)[0] ;; y * torch.autograd.grad((x ** 3).sum(), x)[0]
         h = x * 2; alias = h; h += y; out = alias ;; h = x * 2; h.mul_(3).add_(y); out = h ;; h = x * 2; h[0] = v; out = h

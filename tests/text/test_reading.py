@@ -65,6 +65,7 @@ def test_a_tuple_of_bare_ops_keeps_its_names():
         ("h = b(a(x))[:, :1]\nloss = ((h - y) ** 2).mean()", "loss-broadcast"),
         ("loss = F.cross_entropy(b(F.one_hot(a(x).argmax(1), 4).float()), y)", "non-differentiable"),
         ("loss = F.cross_entropy(b(a(x).round()), y)", "zero-gradient"),
+        ("loss = b(torch.distributions.Normal(a(x), 1).sample()).square().mean()", "gradient-blocked"),
         ("loss = F.cross_entropy(b(x), y)", "unused-parameter"),
         ("for p in a.parameters(): p.requires_grad = False\nloss = F.cross_entropy(b(a(x)), y)", "frozen-parameter"),
         ("loss = b(a(x).detach().requires_grad_()).mean()", "unused-parameter"),
@@ -119,6 +120,23 @@ def test_a_power_is_a_size_and_still_a_float_value():
     assert program.var("x").shape == (16, 2) and program.var("n").dtype == "float32"
     r, h = run(program, "r", "h", x=np.zeros((16, 2)))
     assert r.dtype == "float32" and h.shape == (32,)
+
+
+def test_backward_with_a_gradient_weights_the_output():
+    program = text("w = torch.tensor([1.0, 2.0], requires_grad=True)\n(w * w).backward(torch.tensor([1.0, 10.0]))")
+    assert parameter_gradients(program, program.loss)["w"].tolist() == [2, 40]
+
+
+def test_paddles_layers_have_its_layout_and_learn():
+    program = text("""
+        import paddle
+        from paddle import nn
+        net = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 8), nn.ReLU(), nn.Dropout(0.1), nn.Linear(8, 3))
+        w = paddle.create_parameter([3], "float32", is_bias=True)
+        loss = F.cross_entropy(net(paddle.randint(0, 5, [6])) + w + paddle.randn([6, 3]), paddle.randint(0, 3, [6]))
+        loss.backward()
+    """)
+    assert program.var("net.1.weight").shape == (4, 8) and len(program.all_parameters()) == 6 and codes(program) == []
 
 
 def test_an_open_size_stays_open():

@@ -36,6 +36,8 @@ class Evaluator:
     def evaluate(self, node: ast.expr, targets: Sequence[str] = (), unpack: bool = False) -> Any:
         """A variable, a constant, a layer, a library's name, or a list. The result is named after `targets`."""
         match node:
+            case ast.UnaryOp() | ast.BinOp() | ast.Compare() if unpack:
+                return self.evaluate(node)  # the names are for its rows
             case ast.Constant(int() | float() | str() | None as value):
                 return value
             case ast.Name(name):

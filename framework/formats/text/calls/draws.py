@@ -8,6 +8,7 @@ from typing import Any
 
 from framework.formats.text.calls.emitting import default_float, dtype_of, leaf, make_room, shape, tensor, whole, wholes
 from framework.formats.text.draft import draft
+from framework.formats.text.errors import BeyondSubset
 from framework.ir import Variable
 from framework.ops.checks import torch_dtype
 from framework.ops.lazy import Tensor, torch
@@ -63,6 +64,15 @@ def permutation(count: Any, source: Stream | None = None) -> Variable:
     if chosen.kind == "torch":
         return leaf(torch.randperm(count, generator=chosen.generator).numpy(), "int64", True)
     return leaf(chosen.generator.permutation(count), "int64", True)
+
+
+def bernoulli(chances: Any) -> Variable:
+    chances = tensor(chances)
+    if draft().needs_gradient(chances):
+        raise BeyondSubset("The text form draws once, so it holds bernoulli only of chances that do not learn.")
+    draft().spend(chances)
+    drawn = torch.bernoulli(torch.tensor(draft().value(chances)), generator=stream().generator)
+    return _from_torch(drawn, draft().dtype(chances))
 
 
 def like(x: Any, kind: str, first: float, second: float, dtype: Any = None, source: Stream | None = None) -> Variable:

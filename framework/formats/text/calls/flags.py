@@ -95,11 +95,15 @@ def parameter(x: Any, learns: Any = True) -> Variable:
     return as_parameter(copy_of(tensor(x)), learns)
 
 
-def backward(loss: Any) -> None:
+def backward(loss: Any, gradient: Any = None) -> None:
     """The backward pass is stopgrad's own, so this only says which variable the loss is."""
     loss = tensor(loss)
     if draft().loss is not None:
         raise BeyondSubset("This is a second backward(), and a text program is one step.")
+    if gradient is not None:
+        require(shape(gradient) == shape(loss), f"The gradient must have shape {shape(loss)}, not {shape(gradient)}.")
+        weights = stopped(gradient, "backward()") if draft().needs_gradient(tensor(gradient)) else tensor(gradient)
+        loss = emit("reduce_sum", emit("multiply", loss, weights))
     is_scalar = all(size == 1 for size in shape(loss))
     if not is_scalar and draft().library == "paddle":
         loss = emit("reduce_sum", loss)

@@ -53,6 +53,13 @@ def set_item(x: Variable, index: tuple[Any, ...], value: Any) -> Variable:
     return emit("index_put", x, [*map(tensor, parts)], cast(value, dtype))
 
 
+def scatter(x: Any, dim: Any, index: Any, values: Any) -> Variable:
+    x, index = tensor(x), tensor(index)
+    values = cast(values, draft().dtype(x))
+    require(shape(values) in ([], shape(index)), "The text form needs src to be a number, or to have index's shape.")
+    return emit("put_along_axis", x, index, arranging.expand(values, shape(index)), Axis=whole(dim))
+
+
 def _is_mask(part: Any) -> bool:
     return isinstance(part, Variable) and draft().dtype(part) == "bool"
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from framework.formats.text.calls import draws, flags, in_place, leaves, neural
-from framework.formats.text.calls.emitting import only, optional, shape, tensor, whole, wholes
+from framework.formats.text.calls import arithmetic, arranging, draws, flags, in_place, leaves, neural, reducing
+from framework.formats.text.calls.emitting import emit, is_float, only, optional, shape, tensor, whole, wholes
 from framework.formats.text.draft import draft
 from framework.formats.text.errors import BeyondSubset
 from framework.ir import Variable
@@ -28,9 +29,13 @@ class Layer:
     def __repr__(self) -> str:
         return "a layer"
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
         draft().count()
-        return self.forward(self, *inputs)
+        try:
+            inspect.signature(self.forward).bind(self, *inputs, **named)
+        except TypeError as error:
+            raise BeyondSubset(f"The text form cannot call this layer so: {error}.") from None
+        return self.forward(self, *inputs, **named)
 
     @property
     def weight(self) -> Variable | None:
@@ -156,6 +161,42 @@ def batch_norm(channels: Any, eps: Any, has_weight: Any, ranks: tuple[int, ...])
         return neural.batch_norm(x, mean, variance, layer.weight, layer.bias, layer.training, eps)
 
     return Layer(forward, _scale_and_shift(channels, has_weight, True))
+
+
+def multihead_attention(width: Any, heads: Any, has_bias: Any, batch_first: Any) -> Layer:
+    width, heads = wholes(width, heads)
+    require(heads > 0 and width % heads == 0, f"num_heads must divide embed_dim, {width}. But received {heads}.")
+    last = _torch_weights([width, width], has_bias)  # PyTorch draws this first, and then zeroes its bias
+    if has_bias:
+        initialise(last["bias"], leaves.filled(width, 0.0))
+    bias = leaves.filled(3 * width, 0.0) if has_bias else None
+    weights = _weights(in_proj_weight=_xavier([3 * width, width]), in_proj_bias=bias)
+
+    def by_head(x: Variable) -> Variable:
+        """As [batch, head, position, feature], or without the batch."""
+        order = [1, 0, 2] if len(shape(x)) == 2 else [0, 2, 1, 3] if batch_first else [1, 2, 0, 3]
+        return arranging.permute(arranging.unflatten(x, -1, [heads, -1]), order)
+
+    def forward(_: Layer, query: Any, key: Any, value: Any, *, need_weights: Any = True, attn_mask: Any = None) -> Any:
+        matrices = arranging.split_into(weights["in_proj_weight"], 3, 0)
+        biases: list[Any] = arranging.split_into(weights["in_proj_bias"], 3, 0) if has_bias else [None] * 3
+        q, k, v = (by_head(neural.linear(*each)) for each in zip((query, key, value), matrices, biases, strict=True))
+        scores = emit("matmul", q, k, transpose_Y=True, alpha=(width // heads) ** -0.5)
+        if attn_mask is not None:
+            only(mask_dimensions=(len(shape(attn_mask)), 2))
+            is_added = is_float(tensor(attn_mask))
+            scores = (
+                arithmetic.operate("add", scores, attn_mask)
+                if is_added
+                else arithmetic.masked_fill(scores, attn_mask, -math.inf)
+            )
+        attention = emit("softmax", scores)
+        order = [1, 0, 2] if len(shape(q)) == 3 else [0, 2, 1, 3] if batch_first else [2, 0, 1, 3]
+        mixed = arranging.flatten(arranging.permute(emit("matmul", attention, v), order), -2)
+        out = neural.linear(mixed, last["weight"], last.get("bias"))
+        return [out, reducing.mean(attention, -3) if need_weights else None]
+
+    return Layer(forward, weights | {f"out_proj.{name}": each for name, each in last.items()})
 
 
 def initialise(x: Any, value: Variable) -> Variable:

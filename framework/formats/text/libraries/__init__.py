@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from framework.formats.text.calls import draws, in_place
+from framework.formats.text.calls.distributions import Normal
 from framework.formats.text.calls.emitting import Fields, optional
 from framework.formats.text.calls.modules import Layer
 from framework.formats.text.draft import draft
@@ -35,6 +36,11 @@ _OF_LAYERS: Table = {
     "forward": lambda layer, *inputs: layer(*inputs),
     "to": lambda layer, device: layer.to(device),
     "zero_grad": lambda layer: _before_backward(),
+}
+_OF_NORMALS: Table = {
+    "rsample": Normal.rsample,
+    "sample": Normal.sample,
+    "log_prob": Normal.log_prob,
 }
 _OF_STREAMS = {"torch": {"manual_seed": draws.Stream.reseed}, "numpy": RANDOM_STATE, "default_rng": GENERATOR}
 
@@ -135,6 +141,8 @@ def method(owner: Any, name: str) -> Any:
         library, table = owner.library, _OF_LAYERS
     elif isinstance(owner, draws.Stream):
         library, table = "torch" if owner.kind == "torch" else "numpy", _OF_STREAMS.get(owner.kind, {})
+    elif isinstance(owner, Normal):
+        library, table = "torch", _OF_NORMALS
     elif isinstance(owner, list):
         table = {"append": lambda items, item: items.append(item)}
     if name not in table:
@@ -145,7 +153,7 @@ def method(owner: Any, name: str) -> Any:
 
 def call(callee: Reference | Method | Layer, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     if isinstance(callee, Layer):
-        callee = Method("The layer", callee.library, callee)
+        callee = Method("layer", callee.library, callee)
     elif isinstance(callee, Reference):
         if callee.path not in _FUNCTIONS:
             raise BeyondSubset(f"{callee.path} is not a function of the text form.")

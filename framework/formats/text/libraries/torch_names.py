@@ -6,7 +6,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from framework.formats.text.calls import arithmetic, arranging, draws, flags, in_place, leaves, neural, reducing
+from framework.formats.text.calls import (
+    arithmetic,
+    arranging,
+    distributions,
+    draws,
+    flags,
+    in_place,
+    indexing,
+    leaves,
+    neural,
+    reducing,
+)
 from framework.formats.text.calls.arithmetic import operate
 from framework.formats.text.calls.emitting import cast, emit, only, rank, shape, spread, tensor, whole, wholes
 from framework.formats.text.draft import draft
@@ -57,7 +68,9 @@ def _randint(
 def _normal(
     mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Any = None, requires_grad: Any = False
 ) -> Variable:
-    require(size is not None, "The text form holds torch.normal with two numbers and a size. Use torch.randn_like.")
+    if size is None:
+        only(generator=(generator, None), requires_grad=(requires_grad, False))
+        return flags.stopped(distributions.normal(mean, std).rsample(), "torch.normal()")
     return leaves.finished(draws.normal(size, mean, std, None, generator), requires_grad)
 
 
@@ -171,6 +184,7 @@ _BOTH: Table = {
     "split": lambda input, split_size_or_sections, dim=0: arranging.split_by_size(input, split_size_or_sections, dim),
     "unbind": lambda input, dim=0: arranging.unbind(input, dim),
     "gather": lambda input, dim, index: emit("take_along_axis", tensor(input), tensor(index), Axis=whole(dim)),
+    "scatter": lambda input, dim, index, src: indexing.scatter(input, dim, index, src),
     "index_select": lambda input, dim, index: emit("index_select", tensor(input), tensor(index), dim=whole(dim)),
     "masked_select": lambda input, mask: emit("masked_select", tensor(input), tensor(mask)),
     "detach": lambda input: flags.detach(input),
@@ -223,6 +237,11 @@ _FUNCTIONS: Table = {
     "rand_like": _drawn_like("uniform"),
     "randint": _randint,
     "normal": _normal,
+    "bernoulli": lambda input: draws.bernoulli(input),
+    "distributions.Normal": distributions.normal,
+    "distributions.normal.Normal": distributions.normal,
+    "distributions.kl_divergence": distributions.divergence,
+    "distributions.kl.kl_divergence": distributions.divergence,
     "randperm": lambda n, *, generator=None: draws.permutation(n, generator),
     "Generator": lambda: draws.Stream("torch"),
     "Size": lambda sizes: wholes(sizes),
@@ -257,7 +276,7 @@ _METHODS: Table = {
     "numpy": flags.to_numpy,
     "requires_grad_": lambda input, requires_grad=True: flags.set_requires_grad(input, requires_grad),
     "retain_grad": lambda input: None,  # the graph shows every gradient
-    "backward": lambda input, *, retain_graph=None: flags.backward(input),
+    "backward": lambda input, gradient=None, retain_graph=None: flags.backward(input, gradient),
     "zero_": lambda input: in_place.write(input, leaves.filled_like(input, 0)),
     "fill_": lambda input, value: in_place.write(input, leaves.filled_like(input, value)),
     "copy_": lambda input, src: in_place.write(input, emit("assign", in_place.fitted(input, src))),

@@ -144,6 +144,9 @@ _LAYERS: Table = {
     ),
     "BatchNorm1d": lambda num_features, eps=1e-5, *, affine=True: modules.batch_norm(num_features, eps, affine, (2, 3)),
     "BatchNorm2d": lambda num_features, eps=1e-5, *, affine=True: modules.batch_norm(num_features, eps, affine, (4,)),
+    "MultiheadAttention": lambda embed_dim, num_heads, *, bias=True, batch_first=False: modules.multihead_attention(
+        embed_dim, num_heads, bias, batch_first
+    ),
     "Parameter": lambda data, requires_grad=True: flags.parameter(data, requires_grad),
 }
 
