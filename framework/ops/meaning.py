@@ -31,7 +31,7 @@ class Meaning(enum.Enum):
     TAKES_SIGN = "sign sgn signbit"
     ROUNDS = "round floor ceil trunc cast floor_divide"
     UPDATES_WEIGHT = "update"
-    EXPANDS = "expand"
+    EXPANDS = "expand expand_v2"
     RECTIFIES = "relu relu6"
     LOG_SOFTMAX = "log_softmax"
     SQUASHES = "sigmoid"
@@ -48,7 +48,7 @@ class Meaning(enum.Enum):
     WANTS_LOG_PROBABILITIES = "nll_loss nll_loss_forward nll_loss2d_forward kldiv_loss kl_div"
     WANTS_PROBABILITIES = "cross_entropy cross_entropy2 bce_loss log_loss"
     PICKS_CLASS = "softmax_with_cross_entropy cross_entropy cross_entropy2 nll_loss nll_loss_forward nll_loss2d_forward"
-    COMPARES_PAIRS = "mse_loss l1_loss smooth_l1_loss huber_loss"
+    COMPARES_PAIRS = "mse_loss l1_loss smooth_l1_loss huber_loss square_error_cost"
     MIXES_ROWS = f"{AFFINE} softmax log_softmax triu tril tril_triu cumsum sort"
 
 

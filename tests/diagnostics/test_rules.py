@@ -153,7 +153,7 @@ def test_an_export_that_ends_in_argmax_is_checked_from_its_scores():
     program = text(HEAD + "scores = softmax(h @ head)\nlabel = argmax(scores)")
     program.fetches = ["label"]
     report = framework.diagnose(program)
-    assert report.loss == "scores" and not report.findings and "'label' is computed from it" in report.notes[0]
+    assert report.loss == "scores" and not report.findings and "'label' is computed from it" in report.notes[1]
 
 
 def test_terms_norms_and_flow():

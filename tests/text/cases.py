@@ -121,10 +121,12 @@ TORCH = [
         torch.distributions.kl_divergence(torch.distributions.Normal(x, p), torch.distributions.Normal(0, 1)) ;; x.scatter(1, k[:, None], y[:, :1])
         nn.MultiheadAttention(4, 2)(t, t, t.sin())[0] ;; nn.MultiheadAttention(4, 2, bias=False)(x, y, y)[1] ;; a, b = t * 2; out = a * b
         nn.MultiheadAttention(4, 2, batch_first=True)(t, t, t, attn_mask=torch.ones(3, 3).triu(1).bool())[0]
+        x / max(k.sum().item(), 1) * min(3, 4) * sum([1, 2]) * abs(-2) * round(1.7)
         sum(each.sum() for each in [x, y]) ;; torch.stack([x[i] * i for i in range(1, 3)]) ;; abs(x)
         torch.autograd.grad((x ** 3).sum(), x, create_graph=True)[0] ;; y * torch.autograd.grad((x ** 3).sum(), x)[0]
         h = x * 2; alias = h; h += y; out = alias ;; h = x * 2; h.mul_(3).add_(y); out = h ;; h = x * 2; h[0] = v; out = h
         h = x * 2; h[:, 1] = 0; h[1, :2] += v[2:]; out = h ;; h = x * 2; h[mask] = -1; out = h ;; out = torch.zeros(3, 4); out[range(3), k] = 1
+        h = x * 2; h += y.double(); out = h
         h = x * 2; h.masked_fill_(mask, 0); out = h ;; h = x * 2; F.relu(h, inplace=True); out = h ;; x.data *= 0.1; out = x * x
         x.data.fill_(2); out = x * y ;; x.data = torch.ones(3, 4); out = x * y ;; y.requires_grad = False; out = x * y ;; a, b = t; out = a * b
         """

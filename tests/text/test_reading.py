@@ -62,6 +62,8 @@ def test_a_tuple_of_bare_ops_keeps_its_names():
         ("loss = F.nll_loss(b(a(x)), y)", "wrong-loss-input"),
         ("loss = F.binary_cross_entropy_with_logits(b(a(x)).sigmoid(), torch.rand(6, 3))", "wrong-loss-input"),
         ("h = b(a(x)).sum(1, keepdim=True)\nloss = F.mse_loss(h, x[:, 0])", "loss-broadcast"),
+        ("loss = F.mse_loss(b(a(x)).sum(1), x[:, 0].unsqueeze(1))", "loss-broadcast"),
+        ("h = b(a(x))[:, :1]\nloss = nn.L1Loss()(h, x[:, 0])", "loss-broadcast"),
         ("h = b(a(x))[:, :1]\nloss = ((h - y) ** 2).mean()", "loss-broadcast"),
         ("loss = F.cross_entropy(b(F.one_hot(a(x).argmax(1), 4).float()), y)", "non-differentiable"),
         ("loss = F.cross_entropy(b(a(x).round()), y)", "zero-gradient"),
@@ -120,6 +122,10 @@ def test_a_power_is_a_size_and_still_a_float_value():
     assert program.var("x").shape == (16, 2) and program.var("n").dtype == "float32"
     r, h = run(program, "r", "h", x=np.zeros((16, 2)))
     assert r.dtype == "float32" and h.shape == (32,)
+
+
+def test_a_text_without_weights_says_how_to_get_one():
+    assert "Nothing requires a gradient" in text("loss = np.random.randn(3).sum()").notes[0]
 
 
 def test_backward_with_a_gradient_weights_the_output():
@@ -207,6 +213,8 @@ def test_a_script_beyond_the_subset_is_refused_with_its_line(line, message, tmp_
         ("h = F.cross_entropy(x, y[:, None])", "target needs shape"),
         ("h = (x @ x).shape", "columns of X"),
         ("a(x).backward()", "needs a scalar"),
+        ("x.sum().backward()", "requires a gradient"),
+        ("y /= 2", "floats cannot be written"),
         ("a.weight *= 2", "a leaf that requires grad"),
         ("h = np.exp(a(x))", "detach"),
         ("h = torch.tensor([1], requires_grad=True)", "Only floats"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from framework import layers
@@ -14,6 +14,8 @@ from framework.ir import InvalidArgumentError, Variable
 from framework.ops import builder
 
 _DECLARATIONS = {"data": layers.data, "parameter": layers.parameter, "stop_gradient": layers.stop_gradient}
+
+_BUILT_IN: dict[str, Callable[..., Any]] = {"max": max, "min": min, "sum": sum, "abs": abs, "round": round}
 
 
 def is_bare(name: str) -> bool:
@@ -38,9 +40,19 @@ def call(name: str, arguments: list[Any], keywords: dict[str, Any], targets: Seq
         if keywords or len(arguments) != 1 or not isinstance(arguments[0], str):
             raise InvalidArgumentError('Write it as variable("h#2"), with the name that the graph shows.')
         return draft().block.var(arguments[0])
+    if draft().names_a_library and not keywords and (number := _as_python(name, arguments)) is not None:
+        return number
     result = _append(name, arguments, keywords, targets, unpack)
     note_difference(name, result)
     return result
+
+
+def _as_python(name: str, arguments: list[Any]) -> Any:
+    """Beside a library's calls, max(n, 1) is Python's, and not our op with an axis."""
+    numbers = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list) else arguments
+    if name not in _BUILT_IN or not numbers or not all(map(is_number, numbers)):
+        return None
+    return _BUILT_IN[name](*arguments)
 
 
 def _append(name: str, arguments: list[Any], keywords: dict[str, Any], targets: Sequence[str], unpack: bool) -> Any:

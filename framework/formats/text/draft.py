@@ -15,8 +15,8 @@ from framework.ir.dtypes import carries_gradient, dtype_name
 from framework.ir.variable import Stop
 from framework.ops import builder
 from framework.ops.describe import describe
-from framework.runtime.executor import Executor
-from framework.runtime.prune import needed_ops
+from framework.ops.lazy import torch
+from framework.runtime.executor import Run
 
 # In PyTorch and NumPy, their results share the memory of their input.
 _VIEWS = (
@@ -26,9 +26,10 @@ _VIEWS = (
 
 
 class Draft:
-    def __init__(self, program: Program, main_library: str) -> None:
-        self.program, self.block, self.main_library = program, program.global_block(), main_library
-        self.library = main_library  # the one whose call is being read
+    def __init__(self, program: Program, named_library: str | None) -> None:
+        self.program, self.block = program, program.global_block()
+        self.names_a_library, self.main_library = named_library is not None, named_library or "torch"
+        self.library = self.main_library  # the one whose call is being read
         self.libraries: dict[Variable, str] = {}  # whose tensor each is; one from `data` or `parameter` is nobody's
         self.source = Source("", 0, "")
         self.no_grad: Stop | None = None
@@ -135,13 +136,16 @@ class Draft:
         return var.dtype
 
     def value(self, var: Variable) -> Any:
-        if var.name in self.program.values:
+        from framework.runtime.tensors import to_numpy
+
+        if var.name in self.program.values and var not in self.producers:
             return self.program.values[var.name]
-        return Executor().run(self.program, fetch_list=[var.name], use_prune=True)[0]
+        ops = {self.producers[each] for each in self._behind(var) if each in self.producers}
+        run = Run(self.program, sorted(ops, key=lambda op: op.index), [var.name], torch.device("cpu"))
+        return to_numpy(run({}, {})[var.name]).copy()
 
     def leaves_behind(self, var: Variable) -> list[Variable]:
-        names = [var.name, *(name for op in needed_ops(self.block.ops, [var.name]) for name in op.input_names)]
-        return [each for each in self._variables(names) if each not in self.producers]
+        return [each for each in self._behind(var) if each not in self.producers]
 
     def is_random(self, var: Variable) -> bool:
         return any(each.name in self.program.random_values for each in self.leaves_behind(var))
@@ -241,6 +245,16 @@ class Draft:
         if not isinstance(name, str) or not name or name in self.block.vars:
             raise InvalidArgumentError(f"name must be a string that no other variable has. But received {name!r:.60}.")
         return name
+
+    def _behind(self, var: Variable) -> set[Variable]:
+        """It, and all that it is computed from."""
+        seen, pending = {var}, [var]
+        while pending:
+            op = self.producers.get(pending.pop())
+            inputs = {*self._variables(op.input_names if op else [])} - seen
+            seen |= inputs
+            pending += inputs
+        return seen
 
     def _variables(self, names: list[str]) -> list[Variable]:
         return [self.block.vars[name] for name in names if name in self.block.vars]

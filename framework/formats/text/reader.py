@@ -47,6 +47,12 @@ def read_text(text: str, file_name: str) -> Program:
             raise error from None
         program.loss = reader.loss_name()
         draft.drop_spent()
+        if draft.libraries and all(
+            each.stop_gradient and not each.is_parameter for each in program.list_vars() if each.source
+        ):
+            draft.note(
+                "no weights", "Nothing requires a gradient. Pass requires_grad=True, or set w.stop_gradient = False."
+            )
     if not program.global_block().ops:
         last = len(text.rstrip().split("\n"))
         raise TextError(last, f"The program has no op. Add one, such as loss = mean(x). {advice}")
@@ -70,13 +76,15 @@ def _parsed(text: str, advice: str) -> ast.Module:
         raise TextError(1, "The text is nested too deeply, or holds characters that are not text.") from None
 
 
-def _main_library(tree: ast.Module) -> str:
-    """Whose `F`, `nn` and methods are meant where nothing else says so."""
+def _main_library(tree: ast.Module) -> str | None:
+    """Whose `F`, `nn` and methods are meant where nothing else says so. None for a text that names no library."""
     named = set()
     for node in ast.walk(tree):
         match node:
             case ast.alias(str(path)) | ast.ImportFrom(str(path)) | ast.Attribute(ast.Name(path)):
                 named.add(path.partition(".")[0])
+    if named.isdisjoint(("torch", "F", "nn", "paddle", "np", "numpy", "math")):
+        return None
     if "paddle" in named and "torch" not in named:
         return "paddle"
     return "numpy" if named & {"np", "numpy"} and not named & {"torch", "F", "nn"} else "torch"

@@ -104,6 +104,11 @@ def backward(loss: Any, gradient: Any = None) -> None:
         require(shape(gradient) == shape(loss), f"The gradient must have shape {shape(loss)}, not {shape(gradient)}.")
         weights = stopped(gradient, "backward()") if draft().needs_gradient(tensor(gradient)) else tensor(gradient)
         loss = emit("reduce_sum", emit("multiply", loss, weights))
+    require(
+        any(each.is_parameter or not each.stop_gradient for each in draft().leaves_behind(loss)),
+        f"backward() fails, because nothing that '{loss.name}' is computed from requires a gradient. "
+        "Make the weights with requires_grad=True, or in Paddle with stop_gradient=False.",
+    )
     is_scalar = all(size == 1 for size in shape(loss))
     if not is_scalar and draft().library == "paddle":
         loss = emit("reduce_sum", loss)

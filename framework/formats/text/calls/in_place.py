@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from framework.formats.text.calls import arranging
-from framework.formats.text.calls.emitting import cast, shape, tensor
+from framework.formats.text.calls.emitting import cast, is_float, shape, tensor
 from framework.formats.text.draft import draft
 from framework.ir import Variable
 from framework.ops.checks import require
@@ -47,6 +47,8 @@ def write(old: Any, new: Variable) -> Variable:
             f"PyTorch overwrites '{old.name}' here, and its backward() fails if it needs the old value. "
             "stopgrad makes a new variable, and does not check that.",
         )
+    require(is_float(old) or not is_float(new), f"'{old.name}' holds {old.dtype}, so floats cannot be written into it.")
+    new = cast(new, current.dtype(old))
     current.overwrite(old, new)
     return new
 

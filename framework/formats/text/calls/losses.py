@@ -22,30 +22,32 @@ def _reduced(losses: Variable, reduction: Any, weight: Any = None) -> Variable:
     )
 
 
-def _difference(x: Any, target: Any) -> Variable:
-    x, target = tensor(x), tensor(target)
-    if shape(x) != shape(target) and None not in shape(x) + shape(target):
-        draft().note("target", f"The input has shape {shape(x)} and the target {shape(target)}, so they are broadcast.")
-    return operate("subtract", x, target)
+def _paired(x: Any, target: Any) -> list[Variable]:
+    """The libraries broadcast the two, which our loss ops do not."""
+    import numpy as np
+
+    pair = [tensor(x), tensor(target)]
+    first, second = map(shape, pair)
+    if first == second or None in first + second:
+        return pair
+    draft().note("target", f"The input has shape {first} and the target {second}, so they are broadcast.")
+    both = [*np.broadcast_shapes(first, second)]
+    return [each if shape(each) == both else arranging.expand(each, both) for each in pair]
 
 
 def mse(x: Any, target: Any, reduction: Any) -> Variable:
-    return _reduced(emit("square", _difference(x, target)), reduction)
+    return _reduced(emit("squared_error", *_paired(x, target)), reduction)
 
 
 def l1(x: Any, target: Any, reduction: Any) -> Variable:
-    return _reduced(emit("abs", _difference(x, target)), reduction)
+    return _reduced(emit("abs", operate("subtract", *_paired(x, target))), reduction)
 
 
 def huber(x: Any, target: Any, reduction: Any, delta: Any, is_divided: bool = False) -> Variable:
     """smooth_l1_loss is huber_loss divided by its threshold."""
     if delta == 0 and is_divided:
         return l1(x, target, reduction)
-    x, target = tensor(x), tensor(target)
-    if shape(x) != shape(target):
-        x = _difference(x, target)
-        target = emit("full_like", x)
-    losses = emit("huber_loss", x, target, delta=float(delta))
+    losses = emit("huber_loss", *_paired(x, target), delta=float(delta))
     return _reduced(losses, reduction, 1 / delta if is_divided and delta != 1 else None)
 
 

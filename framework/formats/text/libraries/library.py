@@ -30,5 +30,5 @@ def for_each(names: str, make: Callable[[str], Callable[..., Any]]) -> Table:
     return {word.partition("=")[0]: make(word.rpartition("=")[2]) for word in names.split()}
 
 
-REAL_FUNCTIONS = "exp expm1 log log1p log2 log10 sqrt sin cos tan sinh cosh tanh reciprocal"
+REAL_FUNCTIONS = "exp expm1 log log1p log2 log10 sqrt sin cos tan sinh cosh tanh"
 DTYPES = {each: each for each in ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")}

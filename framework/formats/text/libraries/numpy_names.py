@@ -58,7 +58,7 @@ _BOTH: Table = {
 }
 
 _FUNCTIONS: Table = {
-    **for_each(f"{REAL_FUNCTIONS.removesuffix('reciprocal')} arcsin=asin arccos=acos arctan=atan", _real),
+    **for_each(f"{REAL_FUNCTIONS} arcsin=asin arccos=acos arctan=atan", _real),
     **for_each(
         "abs absolute=abs square sign floor ceil negative logical_not isnan=isnan_v2 isinf=isinf_v2 "
         "isfinite=isfinite_v2 linalg.inv=inverse linalg.det=det diag=diag_v2",
@@ -104,7 +104,7 @@ _FUNCTIONS: Table = {
     ),
     "eye": lambda N, M=None, *, dtype=None: leaves.eye(N, M, dtype),
     "identity": lambda n, dtype=None: leaves.eye(n, None, dtype),
-    "random.seed": lambda seed=None: draws.stream().reseed(seed) and None,
+    "random.seed": lambda seed=None: draws.stream().reseed(seed),
     "random.RandomState": lambda seed=None: draws.Stream("numpy").reseed(seed),
     "random.default_rng": lambda seed=None: draws.Stream("default_rng").reseed(seed),
 }

@@ -31,7 +31,7 @@ def _has(attr: Any) -> bool:
 
 # Each is both paddle.name(x, ...) and x.name(...).
 _BOTH: Table = {
-    **for_each(f"{REAL_FUNCTIONS} rsqrt erf asin acos atan", lambda op: lambda x: arithmetic.real(op, x)),
+    **for_each(f"{REAL_FUNCTIONS} reciprocal rsqrt erf asin acos atan", lambda op: lambda x: arithmetic.real(op, x)),
     **for_each(
         "abs square sign floor ceil neg=negative clone=assign logical_not", lambda op: lambda x: arithmetic.plain(op, x)
     ),

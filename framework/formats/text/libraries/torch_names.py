@@ -110,7 +110,7 @@ def _drawn_like(kind: str) -> Callable[..., Any]:
 # Each is both torch.name(x, ...) and x.name(...).
 _BOTH: Table = {
     **for_each(
-        f"{REAL_FUNCTIONS} rsqrt sigmoid erf erfinv lgamma asin acos atan asinh acosh atanh "
+        f"{REAL_FUNCTIONS} reciprocal rsqrt sigmoid erf erfinv lgamma asin acos atan asinh acosh atanh "
         "arcsin=asin arccos=acos arctan=atan",
         lambda op: lambda input: arithmetic.real(op, input),
     ),
