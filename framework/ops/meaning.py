@@ -31,7 +31,7 @@ class Meaning(enum.Enum):
     TAKES_SIGN = "sign sgn signbit"
     ROUNDS = "round floor ceil trunc cast floor_divide"
     UPDATES_WEIGHT = "update"
-    EXPANDS = "expand"
+    EXPANDS = "expand expand_v2"
     RECTIFIES = "relu relu6"
     LOG_SOFTMAX = "log_softmax"
     SQUASHES = "sigmoid"
@@ -40,7 +40,7 @@ class Meaning(enum.Enum):
         reshape2 transpose2 squeeze2 unsqueeze2 flatten2 flatten_contiguous_range assign cast dropout slice select
         getitem expand
     """
-    AFFINE = "matmul matmul_v2 mul fc linear addmm conv1d conv2d conv3d convolution"
+    AFFINE = "matmul matmul_v2 mul fc linear linear_v2 addmm conv1d conv2d conv3d convolution"
     WANTS_LOGITS = """
         softmax_with_cross_entropy log_softmax sigmoid_cross_entropy_with_logits binary_cross_entropy_with_logits
         sigmoid_focal_loss
@@ -48,7 +48,7 @@ class Meaning(enum.Enum):
     WANTS_LOG_PROBABILITIES = "nll_loss nll_loss_forward nll_loss2d_forward kldiv_loss kl_div"
     WANTS_PROBABILITIES = "cross_entropy cross_entropy2 bce_loss log_loss"
     PICKS_CLASS = "softmax_with_cross_entropy cross_entropy cross_entropy2 nll_loss nll_loss_forward nll_loss2d_forward"
-    COMPARES_PAIRS = "mse_loss l1_loss smooth_l1_loss huber_loss"
+    COMPARES_PAIRS = "mse_loss l1_loss smooth_l1_loss huber_loss square_error_cost"
     MIXES_ROWS = f"{AFFINE} softmax log_softmax triu tril tril_triu cumsum sort"
 
 
