@@ -51,10 +51,11 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
     parts += [paragraph(text) for text in (diagnostic.detail, *related, diagnostic.help) if text]
     markup.show(*parts, *([_consequence(bench, fix)] if fix else []), style="finding")
     with st.container(horizontal=True, gap="xsmall"):
-        if fix:
+        if fix:  # keyed by its finding, so that a late click cannot reach the one that takes its place
+            about = ascii((diagnostic.code, diagnostic.op, diagnostic.vars, diagnostic.parameters, fix.origins))
             st.button(
                 "Apply anyway" if fix.harmful else "Apply the repair",
-                key=f"repair-{zlib.crc32(ascii((diagnostic.code, diagnostic.op, diagnostic.parameters, fix.origins)).encode())}",
+                key=f"repair-{zlib.crc32(about.encode())}",
                 type="secondary" if fix.harmful else "primary",
                 on_click=session.guarded(bench.change),
                 args=(fix.stop, fix.unstop, fix.origins),

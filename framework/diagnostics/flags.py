@@ -18,8 +18,6 @@ def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Varia
     program, was neither inherited nor passed on.
     """
     cleared = dict.fromkeys(origins)
-    if graph.program.dialect.hand_written:
-        return [*cleared]
     from_file = [var for var in cleared if not var.is_toggled]
     groups = {var.stopped_by.group for var in from_file if var.stopped_by and var.stopped_by.group}
     keys: list[Variable | str] = [*from_file, *groups]
@@ -36,7 +34,7 @@ def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Varia
         return is_stopped_in_file(value.var)
 
     def heirs(value: Value) -> Iterable[Value]:
-        for node in value.consumers:
+        for node in () if graph.program.dialect.hand_written else value.consumers:
             inputs = node.grad_inputs if node.info is MERGE else node.inputs
             if any(each.name in each.var.block.args for each in node.outputs):
                 inputs = node.data[:1] if value is node.data[0] else inputs

@@ -127,7 +127,7 @@ class Program:
         self.without_grad_maker: set[str] = set()  # op types to treat as if they had none
         self.notes: list[str] = []  # what a reader had to assume, for the user
         self.sources: dict[str, str] = {}  # the text of source files, by the name that ops give
-        # Straight from the text form: for each variable whose flag a statement sets, that statement.
+        # Straight from the text form: for each variable whose flag a statement sets, what that says.
         self.flag_statements: dict[str, str] | None = None
         self.origin: Origin | None = None
         self.capture: Capture | None = None

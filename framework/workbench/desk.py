@@ -19,7 +19,7 @@ BYTES_A_BENCH = 100_000
 
 
 @dataclass
-class Slot:
+class Holding:
     """A program's place on the desk. `shelved` is always up to date; `bench` is there while memory allows."""
 
     shelved: Shelved
@@ -40,7 +40,7 @@ class Desk:
     def __init__(self) -> None:
         self.identity = secrets.token_hex(6)
         self.lock = threading.RLock()
-        self.slots: dict[str, Slot] = {}
+        self.holdings: dict[str, Holding] = {}
         self.last = ""  # the program that was shown last
         self.revision = 0
         self.taken_back: set[str] = set()  # the earlier desks whose programs the browser has handed in
@@ -49,10 +49,10 @@ class Desk:
 
     def open(self, bench: Workbench) -> Workbench:
         """Add a program. A file that had expired gets its toggles and its history back."""
-        count = sum(slot.is_work for slot in self.slots.values())
-        waiting = [slot.shelved for slot in self.expired() if slot.shelved.label == bench.label]
+        count = sum(holding.is_work for holding in self.holdings.values())
+        waiting = [holding.shelved for holding in self.expired() if holding.shelved.label == bench.label]
         if shelved := next((each for each in waiting if each.needs_file == fingerprint(bench)), None):
-            del self.slots[shelved.identity]
+            del self.holdings[shelved.identity]
             wake(shelved, bench)
         elif count >= limits.OPEN_PROGRAMS.value and (bench.lesson is None or self.of_lesson(bench.lesson.name)):
             raise ResourceExhaustedError(f"You have {count} programs open, which is the limit. Close one first.")
@@ -60,8 +60,8 @@ class Desk:
 
     def keep(self, bench: Workbench) -> Workbench:
         """Note that a page shows `bench`, as it is now. If another tab has woken it meanwhile, returns that one."""
-        slot = self.slots.get(bench.identity)
-        bench = slot.bench if slot and slot.bench else bench
+        holding = self.holdings.get(bench.identity)
+        bench = holding.bench if holding and holding.bench else bench
         state = (
             bench.version,
             len(bench.history),
@@ -70,59 +70,59 @@ class Desk:
             bench.view.rate,
             bench.view.steps,
         )
-        if slot is None or slot.bench is None or slot.shelved_from != state:
+        if holding is None or holding.bench is None or holding.shelved_from != state:
             is_work = not bench.is_untouched or not (bench.lesson or bench.is_served)
-            slot = self.slots[bench.identity] = Slot(shelve(bench), bench, _size(bench), 0, is_work, state)
+            holding = self.holdings[bench.identity] = Holding(shelve(bench), bench, _size(bench), 0, is_work, state)
             self.revision += 1
         self.revision += self.last != bench.identity
-        self.used = slot.used = time.monotonic()
+        self.used = holding.used = time.monotonic()
         self.last = bench.identity
         return bench
 
     def get(self, identity: str) -> Workbench | None:
-        slot = self.slots.get(identity)
-        if slot is None or slot.has_expired:
+        holding = self.holdings.get(identity)
+        if holding is None or holding.has_expired:
             return None
-        if slot.bench:
-            return slot.bench
-        bench, had_values = wake(slot.shelved)
+        if holding.bench:
+            return holding.bench
+        bench, had_values = wake(holding.shelved)
         if had_values:
             self.notices.append(f"The values from your files for {bench.label} have expired. Open those files again.")
         return self.keep(bench)
 
     def of_lesson(self, name: str) -> str | None:
         """The program that the sample's entry in the list stands for. A link may have brought further copies."""
-        return next((identity for identity, slot in self.slots.items() if slot.shelved.lesson == name), None)
+        return next((identity for identity, holding in self.holdings.items() if holding.shelved.lesson == name), None)
 
     def with_link(self, mark: str) -> str | None:
-        return next((identity for identity, slot in self.slots.items() if slot.shelved.link == mark), None)
+        return next((identity for identity, holding in self.holdings.items() if holding.shelved.link == mark), None)
 
     def own_programs(self) -> Iterator[Shelved]:
         """Those that need an entry of their own in the list."""
-        for identity, slot in self.slots.items():
-            lesson = slot.shelved.lesson
-            if not slot.has_expired and (lesson not in lessons() or self.of_lesson(lesson) != identity):
-                yield slot.shelved
+        for identity, holding in self.holdings.items():
+            lesson = holding.shelved.lesson
+            if not holding.has_expired and (lesson not in lessons() or self.of_lesson(lesson) != identity):
+                yield holding.shelved
 
-    def expired(self) -> list[Slot]:
-        return [slot for slot in self.slots.values() if slot.has_expired]
+    def expired(self) -> list[Holding]:
+        return [holding for holding in self.holdings.values() if holding.has_expired]
 
     def close(self, identity: str) -> None:
         self.put_away(identity)
-        self.slots.pop(identity, None)
+        self.holdings.pop(identity, None)
         self.revision += 1
 
     def put_away(self, identity: str) -> None:
         """Free its memory. What can come back without a file does so when it is next asked for."""
-        if (slot := self.slots.get(identity)) and slot.bench:
-            slot.bench.cancel()
-            slot.bench.free_memory_soon()
-            slot.bench, slot.size = None, 0
-            if not slot.is_work:
-                del self.slots[identity]
+        if (holding := self.holdings.get(identity)) and holding.bench:
+            holding.bench.cancel()
+            holding.bench.free_memory_soon()
+            holding.bench, holding.size = None, 0
+            if not holding.is_work:
+                del self.holdings[identity]
 
     def for_browser(self) -> dict[str, Any]:
-        programs = [slot.shelved.to_dict() for slot in self.slots.values() if slot.is_work]
+        programs = [holding.shelved.to_dict() for holding in self.holdings.values() if holding.is_work]
         return {"desk": self.identity, "revision": self.revision, "last": self.last, "programs": programs}
 
     def take_back(self, kept: Any) -> None:
@@ -132,8 +132,8 @@ class Desk:
         self.taken_back.add(str(kept.get("desk"))[:40])
         programs = kept.get("programs")
         for shelved in map(Shelved.from_dict, programs if isinstance(programs, list) else ()):
-            if shelved and len(self.slots) < 2 * limits.OPEN_PROGRAMS.value + len(lessons()):
-                self.slots.setdefault(shelved.identity, Slot(shelved))
+            if shelved and len(self.holdings) < 2 * limits.OPEN_PROGRAMS.value + len(lessons()):
+                self.holdings.setdefault(shelved.identity, Holding(shelved))
         self.last = self.last or str(kept.get("last"))[:40]
         self.revision += 1
 

@@ -12,7 +12,7 @@ from framework.ir import EnforceNotMet, InvalidArgumentError
 from framework.teaching.notes import paragraphs, with_notes
 from framework.workbench.bench import Workbench
 from framework.workbench.original import same_array
-from framework.workbench.state import Draft, Version
+from framework.workbench.state import Mistake, Version
 from framework.workbench.statements import Renaming
 
 STARTER = 'x = data(shape=[4, 8], init="normal")\nw = parameter(shape=[8, 2])\nloss = mean(square(x @ w))\n'
@@ -44,7 +44,7 @@ def edit(bench: Workbench, text: str, caret: int | None = None) -> None:
             program.without_grad_maker = {*now.without_grad_maker}
             bench.step_to(replace(version, text=text, draft=None, given=given), EDITED, goes_on, program)
     except EnforceNotMet as error:
-        bench.step_to(replace(now, draft=Draft(text, getattr(error, "line", None), error.message)), EDITED, goes_on)
+        bench.step_to(replace(now, draft=Mistake(text, getattr(error, "line", None), error.message)), EDITED, goes_on)
     bench.is_typing = True
 
 
@@ -75,16 +75,14 @@ def toggle_lines(bench: Workbench) -> list[str]:
         return []
     tree = ast.parse(next(iter(bench.program.sources.values())))
     assigned = Counter(n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
-    names = bench.program.global_block().vars
-    return [
-        (
-            name
-            if assigned[name] == 1 and f"{name}#2" not in names
-            else f"variable({json.dumps(name, ensure_ascii=False)})"
-        )
-        + f".stop_gradient = {stopped}"
-        for name, stopped in bench.flags().items()
-    ]
+    variables, written = bench.program.global_block().vars, bench.program.flag_statements or {}
+
+    def spelled(name: str, stopped: bool) -> str:
+        is_its_name = assigned[name] == 1 and f"{name}#2" not in variables
+        may_make_a_leaf = not (stopped or name in written)  # as it does in Paddle
+        return name if is_its_name and not may_make_a_leaf else f"variable({json.dumps(name, ensure_ascii=False)})"
+
+    return [f"{spelled(name, stopped)}.stop_gradient = {stopped}" for name, stopped in bench.flags().items()]
 
 
 def text_with_toggles(bench: Workbench) -> str:

@@ -23,7 +23,7 @@ from framework.workbench.editing import STARTER, edit
 from framework.workbench.links import link_fields, link_mark
 from framework.workbench.packing import pack, unpack
 from framework.workbench.settings import read_rate, read_steps, read_thresholds
-from framework.workbench.state import Draft, Version, View, WaitingToggle
+from framework.workbench.state import Mistake, Version, View, WaitingToggle
 
 FORM = 1
 MOST_CHARACTERS = 60_000  # browsers give a site about five million
@@ -128,7 +128,7 @@ def _version(data: Mapping[str, Any], texts: list[str | None], opened: Version) 
     title, question, answer = (str(notes[key]) for key in ("title", "question", "answer"))
     return Version(
         text=texts[data["text"]],
-        draft=draft and Draft(str(draft["text"]), draft["line"] and int(draft["line"]), str(draft["message"])),
+        draft=draft and Mistake(str(draft["text"]), draft["line"] and int(draft["line"]), str(draft["message"])),
         notes=Notes(title, question, answer, _panel(notes["panel"]), read_rate(notes["learning_rate"])),
         flags={str(name): bool(stopped) for name, stopped in data["flags"].items()},
         waiting=tuple(

@@ -13,7 +13,7 @@ from framework.teaching.notes import Notes
 
 
 @dataclass(frozen=True)
-class Draft:
+class Mistake:
     """The editor's text while it has a mistake."""
 
     text: str
@@ -45,7 +45,7 @@ class Version:
     """All that the visitor has done to a program. Undo moves between these, and `action` is what led to this one."""
 
     text: str | None = None  # of a hand-written program: the last one without a mistake
-    draft: Draft | None = None
+    draft: Mistake | None = None
     notes: Notes = Notes()
     flags: Mapping[str, bool] = field(default_factory=dict)  # those that differ from the file's or the text's
     waiting: tuple[WaitingToggle, ...] = ()

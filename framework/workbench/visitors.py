@@ -35,23 +35,32 @@ class Visitors:
         now = time.monotonic()
         with self._lock:
             for secret, desk in [*self._desks.items()]:
-                is_bare = not any(slot.bench for slot in [*desk.slots.values()]) and now - desk.used > SWEEP_SECONDS
+                is_bare = (
+                    not any(holding.bench for holding in [*desk.holdings.values()]) and now - desk.used > SWEEP_SECONDS
+                )
                 if is_bare or now - desk.used > limits.KEPT_SECONDS.value:
                     del self._desks[secret]  # the browser has what can come back
-                    for identity in [*desk.slots]:
+                    for identity in [*desk.holdings]:
                         desk.put_away(identity)
-            held = [(slot, desk) for desk in self._desks.values() for slot in [*desk.slots.values()] if slot.bench]
+            held = [
+                (holding, desk)
+                for desk in self._desks.values()
+                for holding in [*desk.holdings.values()]
+                if holding.bench
+            ]
         held.sort(key=lambda each: each[0].used)
         # The newest always stays. If it is huge, it counts as half the room, so that it does not push out all others.
         room = limits.KEPT_BYTES.value
         excess = (
-            sum(slot.size for slot, _ in held[:-1]) + sum(min(slot.size, room // 2) for slot, _ in held[-1:]) - room
+            sum(holding.size for holding, _ in held[:-1])
+            + sum(min(holding.size, room // 2) for holding, _ in held[-1:])
+            - room
         )
-        for slot, desk in held[:-1]:
+        for holding, desk in held[:-1]:
             if excess > 0 and desk.lock.acquire(blocking=False):
-                excess -= slot.size
+                excess -= holding.size
                 try:
-                    desk.put_away(slot.shelved.identity)
+                    desk.put_away(holding.shelved.identity)
                 finally:
                     desk.lock.release()
 

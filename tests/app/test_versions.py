@@ -129,7 +129,9 @@ def test_a_reopened_what_if_is_the_visitors_and_can_be_taken_back():
 
 
 def test_the_right_feed_replaces_a_wrong_one():
-    bench = Workbench(load_files({"a.sg": b"x = data(shape=[2])\nloss = mean(x * parameter(value=2.0))"}), "a.sg")
+    bench = Workbench(
+        load_files({"a.sg": b"x = data(shape=[2])\nloss = mean(x * parameter(value=[2.0, 2.0]))"}), "a.sg"
+    )
     opening.open_files(bench, {"wrong.npz": npz(x=np.ones(5, "float32"))})
     assert codes(settled(bench)) == ["invalid-argument"]
     opening.open_files(bench, {"right.npz": npz(x=np.ones(2, "float32"))})
@@ -160,3 +162,12 @@ def test_notes_come_back_from_the_text_and_the_saved_form(answer):
 
 def test_a_title_above_the_code_is_only_a_comment():
     assert split_notes("# Title: mine\n" + THREE)[1] is None
+
+
+def test_one_toggle_clears_a_whole_no_grad_block():
+    text = (
+        "w = torch.ones(2, requires_grad=True)\nwith torch.no_grad():\n    a = w * 2\n    b = a.tanh()\nloss = b.sum()"
+    )
+    bench = stopped(text, "a")
+    assert bench.flags() == {"a": False, "b": False} and codes(settled(bench)) == []
+    assert diagnose(read_text(editing.text_with_toggles(bench), "a.sg")).findings == []

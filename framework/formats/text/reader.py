@@ -46,6 +46,7 @@ def read_text(text: str, file_name: str) -> Program:
                 raise TextError(error.line, f"{error.message.partition(': ')[2]} {advice}") from None
             raise error from None
         program.loss = reader.loss_name()
+        program.flag_statements = {var.name: said for var, said in reader.flag_statements.items()}
         draft.drop_spent()
         if draft.libraries and all(
             each.stop_gradient and not each.is_parameter for each in program.list_vars() if each.source

@@ -17,6 +17,7 @@ class StatementReader(Evaluator):
     def __init__(self, draft: Draft, file_name: str, lines: list[str]) -> None:
         super().__init__(draft)
         self.file_name, self.lines = file_name, lines
+        self.flag_statements: dict[Variable, str] = {}
 
     def read_all(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -95,6 +96,7 @@ class StatementReader(Evaluator):
                     flags.set_requires_grad(var, setting == (flag != "stop_gradient"))
                 else:
                     setattr(var, flag, setting)
+                self.flag_statements[var] = f"{flag} = {setting}"
             case ast.Attribute(owner, "data"):
                 with self.no_grad():
                     var = self.evaluate(owner)
