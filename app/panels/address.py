@@ -55,7 +55,7 @@ def _go(fields: dict[str, list[str]], from_history: bool) -> None:
         return
     if lesson or "text" in fields:
         _follow_link(fields)
-    elif place and place not in desk.holdings:  # one that has expired has a notice of its own
+    elif place and place not in desk.entries:  # one that has expired has a notice of its own
         raise NotFoundError(
             "This address names a program that was closed, or that is open in another browser. An upload never "
             "travels in a link: open the file itself."
@@ -70,7 +70,7 @@ def _follow_link(fields: dict[str, list[str]]) -> None:
     if session.show_kept(desk.with_link(links.link_mark(fields))):
         return
     bench = links.open_link(fields)
-    if bench.lesson and (first := desk.of_lesson(bench.lesson.name)) and not desk.holdings[first].is_work:
+    if bench.lesson and (first := desk.of_lesson(bench.lesson.name)) and not desk.entries[first].is_work:
         desk.close(first)
     session.open_bench(bench)
     links.apply_link(bench, fields)

@@ -68,7 +68,7 @@ def _verdict(bench: Workbench) -> None:
     ]
     lines = lines or [markup.signed("neutral" if bench.report.skipped else "good", summary(bench.report))]
     lines += [markup.signed("note", note) for note in bench.program.notes[:5]]
-    if session.desk().holdings[bench.identity].shelved.needs_file:
+    if session.desk().entries[bench.identity].shelved.needs_file:
         lines.append(markup.signed("warning", "This text is too long to survive a restart of the server. Download it."))
     markup.show(*lines, style="verdict")
 

@@ -15,7 +15,7 @@ def show() -> None:
     with st.container(key="notices", gap="xsmall"):
         if refusal := session.refusal():
             _line("error", refusal, "refusal", session.dismiss_refusal)
-        if expired := [holding.shelved for holding in desk.expired()]:
+        if expired := [entry.shelved for entry in desk.expired()]:
             names, one = ", ".join(each.label for each in expired), len(expired) == 1
             text = (
                 f"{names} {'has' if one else 'have'} expired: the server was restarted, or reached a limit on what it "

@@ -19,7 +19,7 @@ def picker(bench: Workbench) -> None:
     shown = bench.identity if bench.identity in labels else bench.lesson.name if bench.lesson else _SERVED
     samples = {}
     for name, lesson in lessons().items():
-        is_changed = (identity := desk.of_lesson(name)) and desk.holdings[identity].is_work
+        is_changed = (identity := desk.of_lesson(name)) and desk.entries[identity].is_work
         samples[name] = lesson.label + " (changed)" * bool(is_changed)
     # A select box tells its options apart by their text.
     seen = Counter(lesson.label for lesson in lessons().values())
@@ -53,7 +53,7 @@ def start_new(text: str = editing.STARTER) -> None:
 
 
 def close_button(bench: Workbench) -> None:
-    if not session.desk().holdings[bench.identity].is_work:
+    if not session.desk().entries[bench.identity].is_work:
         return
     with st.popover("Close", type="tertiary", key=f"close-{bench.identity}"):
         left = "The sample stays in the list, as it came." if bench.lesson else "It leaves the list."

@@ -24,7 +24,7 @@ def secret() -> str:
         cookie = str(st.context.cookies.get(COOKIE))
         is_back = bool(re.fullmatch("[0-9a-f]{32}", cookie))
         st.session_state.secret = cookie if is_back else new_secret()
-        st.session_state.awaits_browser = is_back and not visitors.desk_of(cookie).holdings
+        st.session_state.awaits_browser = is_back and not visitors.desk_of(cookie).entries
     return st.session_state.secret
 
 
@@ -67,7 +67,7 @@ def open_lesson(name: str) -> None:
 
 
 def open_last() -> None:
-    latest_first = sorted(desk().holdings, key=lambda identity: -desk().holdings[identity].used)
+    latest_first = sorted(desk().entries, key=lambda identity: -desk().entries[identity].used)
     if not any(map(show_kept, [desk().last, *latest_first])):
         open_lesson(FIRST_LESSON)
 

@@ -19,7 +19,7 @@ BYTES_A_BENCH = 100_000
 
 
 @dataclass
-class Holding:
+class DeskEntry:
     """A program's place on the desk. `shelved` is always up to date; `bench` is there while memory allows."""
 
     shelved: Shelved
@@ -40,7 +40,7 @@ class Desk:
     def __init__(self) -> None:
         self.identity = secrets.token_hex(6)
         self.lock = threading.RLock()
-        self.holdings: dict[str, Holding] = {}
+        self.entries: dict[str, DeskEntry] = {}
         self.last = ""  # the program that was shown last
         self.revision = 0
         self.taken_back: set[str] = set()  # the earlier desks whose programs the browser has handed in
@@ -49,10 +49,10 @@ class Desk:
 
     def open(self, bench: Workbench) -> Workbench:
         """Add a program. A file that had expired gets its toggles and its history back."""
-        count = sum(holding.is_work for holding in self.holdings.values())
-        waiting = [holding.shelved for holding in self.expired() if holding.shelved.label == bench.label]
+        count = sum(entry.is_work for entry in self.entries.values())
+        waiting = [entry.shelved for entry in self.expired() if entry.shelved.label == bench.label]
         if shelved := next((each for each in waiting if each.needs_file == fingerprint(bench)), None):
-            del self.holdings[shelved.identity]
+            del self.entries[shelved.identity]
             wake(shelved, bench)
         elif count >= limits.OPEN_PROGRAMS.value and (bench.lesson is None or self.of_lesson(bench.lesson.name)):
             raise ResourceExhaustedError(f"You have {count} programs open, which is the limit. Close one first.")
@@ -60,8 +60,8 @@ class Desk:
 
     def keep(self, bench: Workbench) -> Workbench:
         """Note that a page shows `bench`, as it is now. If another tab has woken it meanwhile, returns that one."""
-        holding = self.holdings.get(bench.identity)
-        bench = holding.bench if holding and holding.bench else bench
+        entry = self.entries.get(bench.identity)
+        bench = entry.bench if entry and entry.bench else bench
         state = (
             bench.version,
             len(bench.history),
@@ -70,59 +70,59 @@ class Desk:
             bench.view.rate,
             bench.view.steps,
         )
-        if holding is None or holding.bench is None or holding.shelved_from != state:
+        if entry is None or entry.bench is None or entry.shelved_from != state:
             is_work = not bench.is_untouched or not (bench.lesson or bench.is_served)
-            holding = self.holdings[bench.identity] = Holding(shelve(bench), bench, _size(bench), 0, is_work, state)
+            entry = self.entries[bench.identity] = DeskEntry(shelve(bench), bench, _size(bench), 0, is_work, state)
             self.revision += 1
         self.revision += self.last != bench.identity
-        self.used = holding.used = time.monotonic()
+        self.used = entry.used = time.monotonic()
         self.last = bench.identity
         return bench
 
     def get(self, identity: str) -> Workbench | None:
-        holding = self.holdings.get(identity)
-        if holding is None or holding.has_expired:
+        entry = self.entries.get(identity)
+        if entry is None or entry.has_expired:
             return None
-        if holding.bench:
-            return holding.bench
-        bench, had_values = wake(holding.shelved)
+        if entry.bench:
+            return entry.bench
+        bench, had_values = wake(entry.shelved)
         if had_values:
             self.notices.append(f"The values from your files for {bench.label} have expired. Open those files again.")
         return self.keep(bench)
 
     def of_lesson(self, name: str) -> str | None:
         """The program that the sample's entry in the list stands for. A link may have brought further copies."""
-        return next((identity for identity, holding in self.holdings.items() if holding.shelved.lesson == name), None)
+        return next((identity for identity, entry in self.entries.items() if entry.shelved.lesson == name), None)
 
     def with_link(self, mark: str) -> str | None:
-        return next((identity for identity, holding in self.holdings.items() if holding.shelved.link == mark), None)
+        return next((identity for identity, entry in self.entries.items() if entry.shelved.link == mark), None)
 
     def own_programs(self) -> Iterator[Shelved]:
         """Those that need an entry of their own in the list."""
-        for identity, holding in self.holdings.items():
-            lesson = holding.shelved.lesson
-            if not holding.has_expired and (lesson not in lessons() or self.of_lesson(lesson) != identity):
-                yield holding.shelved
+        for identity, entry in self.entries.items():
+            lesson = entry.shelved.lesson
+            if not entry.has_expired and (lesson not in lessons() or self.of_lesson(lesson) != identity):
+                yield entry.shelved
 
-    def expired(self) -> list[Holding]:
-        return [holding for holding in self.holdings.values() if holding.has_expired]
+    def expired(self) -> list[DeskEntry]:
+        return [entry for entry in self.entries.values() if entry.has_expired]
 
     def close(self, identity: str) -> None:
         self.put_away(identity)
-        self.holdings.pop(identity, None)
+        self.entries.pop(identity, None)
         self.revision += 1
 
     def put_away(self, identity: str) -> None:
         """Free its memory. What can come back without a file does so when it is next asked for."""
-        if (holding := self.holdings.get(identity)) and holding.bench:
-            holding.bench.cancel()
-            holding.bench.free_memory_soon()
-            holding.bench, holding.size = None, 0
-            if not holding.is_work:
-                del self.holdings[identity]
+        if (entry := self.entries.get(identity)) and entry.bench:
+            entry.bench.cancel()
+            entry.bench.free_memory_soon()
+            entry.bench, entry.size = None, 0
+            if not entry.is_work:
+                del self.entries[identity]
 
     def for_browser(self) -> dict[str, Any]:
-        programs = [holding.shelved.to_dict() for holding in self.holdings.values() if holding.is_work]
+        programs = [entry.shelved.to_dict() for entry in self.entries.values() if entry.is_work]
         return {"desk": self.identity, "revision": self.revision, "last": self.last, "programs": programs}
 
     def take_back(self, kept: Any) -> None:
@@ -132,8 +132,8 @@ class Desk:
         self.taken_back.add(str(kept.get("desk"))[:40])
         programs = kept.get("programs")
         for shelved in map(Shelved.from_dict, programs if isinstance(programs, list) else ()):
-            if shelved and len(self.holdings) < 2 * limits.OPEN_PROGRAMS.value + len(lessons()):
-                self.holdings.setdefault(shelved.identity, Holding(shelved))
+            if shelved and len(self.entries) < 2 * limits.OPEN_PROGRAMS.value + len(lessons()):
+                self.entries.setdefault(shelved.identity, DeskEntry(shelved))
         self.last = self.last or str(kept.get("last"))[:40]
         self.revision += 1
 

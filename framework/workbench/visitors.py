@@ -35,32 +35,23 @@ class Visitors:
         now = time.monotonic()
         with self._lock:
             for secret, desk in [*self._desks.items()]:
-                is_bare = (
-                    not any(holding.bench for holding in [*desk.holdings.values()]) and now - desk.used > SWEEP_SECONDS
-                )
+                is_bare = not any(entry.bench for entry in [*desk.entries.values()]) and now - desk.used > SWEEP_SECONDS
                 if is_bare or now - desk.used > limits.KEPT_SECONDS.value:
                     del self._desks[secret]  # the browser has what can come back
-                    for identity in [*desk.holdings]:
+                    for identity in [*desk.entries]:
                         desk.put_away(identity)
-            held = [
-                (holding, desk)
-                for desk in self._desks.values()
-                for holding in [*desk.holdings.values()]
-                if holding.bench
-            ]
+            held = [(entry, desk) for desk in self._desks.values() for entry in [*desk.entries.values()] if entry.bench]
         held.sort(key=lambda each: each[0].used)
         # The newest always stays. If it is huge, it counts as half the room, so that it does not push out all others.
         room = limits.KEPT_BYTES.value
         excess = (
-            sum(holding.size for holding, _ in held[:-1])
-            + sum(min(holding.size, room // 2) for holding, _ in held[-1:])
-            - room
+            sum(entry.size for entry, _ in held[:-1]) + sum(min(entry.size, room // 2) for entry, _ in held[-1:]) - room
         )
-        for holding, desk in held[:-1]:
+        for entry, desk in held[:-1]:
             if excess > 0 and desk.lock.acquire(blocking=False):
-                excess -= holding.size
+                excess -= entry.size
                 try:
-                    desk.put_away(holding.shelved.identity)
+                    desk.put_away(entry.shelved.identity)
                 finally:
                     desk.lock.release()
 

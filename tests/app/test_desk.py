@@ -81,7 +81,7 @@ def test_past_the_memory_limit_the_longest_unused_go_first(monkeypatch):
     file, text, newest = first.open(upload()), first.open(stopped(THREE, "W")), second.open(upload())
     monkeypatch.setenv("STOPGRAD_MAX_KEPT_BYTES", "100000")
     visitors.sweep()
-    assert [holding.shelved.identity for holding in first.expired()] == [file.identity]
+    assert [entry.shelved.identity for entry in first.expired()] == [file.identity]
     assert first.get(text.identity) is not text and first.get(text.identity).flags() == {"W": True}
     assert second.get(newest.identity) is newest and second.get(text.identity) is None
 
@@ -94,7 +94,7 @@ def test_an_absent_visitors_desk_is_dropped(monkeypatch):
     assert visitors.desk_of("away") is desk
     desk.used -= 4 * 24 * 3600
     visitors.sweep()
-    assert not visitors.desk_of("away").holdings
+    assert not visitors.desk_of("away").entries
 
 
 def test_at_the_limit_no_program_is_pushed_out(monkeypatch):
