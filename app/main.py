@@ -1,7 +1,7 @@
 """The stopgrad app: `streamlit run app/main.py [-- FILE]`. It decides nothing about gradients."""
 
 import streamlit as st
-from panels import address, browser, page, progress, session, toolbar
+from panels import address, browser, page, progress, served, session, toolbar
 
 st.set_page_config(page_title="stopgrad", page_icon=page.ICON, layout="wide")
 page.style()
@@ -13,9 +13,12 @@ with session.desk().lock:
         st.stop()
     address.arrive()
     bench = session.current()
+    served.catch_up(bench)
     bench.catch_up()
     toolbar.show(bench)
     waiting = page.show(bench)
     address.write(bench)
     browser.connect(hidden)
+with hidden:
+    served.follow(bench)
 progress.follow(bench, waiting)

@@ -7,7 +7,7 @@ import zlib
 import streamlit as st
 
 from framework import Diagnostic, Report
-from framework.workbench import Fix, Workbench, find_rule, printable, summary, what_if_notes, words
+from framework.workbench import Fix, Workbench, find_rule, printable, summary, watched, what_if_notes, words
 from panels import markup, parameters, session, values, variables
 from panels.markup import Html, paragraph, tag
 
@@ -60,7 +60,10 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
                 on_click=session.guarded(bench.change),
                 args=(fix.stop, fix.unstop, fix.origins),
             )
-        if diagnostic.op:
+        if diagnostic.step:
+            go = session.guarded(watched.go_to_finding)
+            st.button(f"Show step {diagnostic.step:,}", key=f"fly-{index}", on_click=go, args=(bench, index))
+        elif diagnostic.op:
             st.button("Show in graph", key=f"fly-{index}", on_click=_fly, args=(bench, index))
         if diagnostic.parameters and bench.program.global_block().has_var(diagnostic.parameters[0]):
             st.button("Why?", key=f"why-{index}", on_click=variables.ask, args=(bench, diagnostic.parameters[0]))

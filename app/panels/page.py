@@ -18,6 +18,8 @@ from panels import (
     programs,
     progress,
     session,
+    source,
+    timeline,
     training,
     variables,
     walkthrough,
@@ -45,8 +47,12 @@ def show(bench: Workbench) -> DeltaGenerator | None:
     """Returns the place for a running job's progress."""
     # The same containers on every run: if the canvas moved in the page, it would be mounted afresh.
     centre, side = st.columns([63, 37], gap="small")
+    run = timeline.of(bench)
     with centre:
         _heading(bench)
+        with st.container(key="timeline"):
+            if run:
+                session.attempt(lambda: timeline.show(bench, run))
         _graph(bench)
     with side, st.container(key="side", gap="xsmall"):
         chosen = session.bound("panel", bench.view.panel, bench.turn_to)
@@ -56,6 +62,9 @@ def show(bench: Workbench) -> DeltaGenerator | None:
                 _what_changed(bench)
                 waiting = progress.show(bench)
             PANELS[bench.view.panel](bench)
+    if run and bench.view.panel == "Findings":
+        with side, st.container(key="source"):
+            session.attempt(lambda: source.show(bench))
     return waiting
 
 
@@ -67,7 +76,7 @@ def _heading(bench: Workbench) -> None:
         parts = [markup.paragraph(title, markup.tag("b", stop), notes.question)]
     else:
         size = f"   {words.count(report.ops, 'op')}, {words.count(len(report.parameters), 'parameter')}"
-        parts = [markup.paragraph(title, size)]
+        parts = [markup.paragraph(title, f"   {report.notes[0]}" if report.ending else size)]
     if notes.answer:
         parts.append(markup.folded("Show the answer", markup.paragraph(notes.answer)))
     with st.container(key="heading", horizontal=True, wrap=False, gap="xsmall"):
@@ -85,6 +94,7 @@ def _graph(bench: Workbench) -> None:
         focus_nonce=view.flights,
         path=variables.lit_path(bench) if view.panel == "Variables" else (),
         current=walkthrough.current_op(bench) if stepping else None,
+        height=620 if bench.version.moment is None else 440,
         hidden_gradients=stepping and not walkthrough.is_finished(bench),
     )
 

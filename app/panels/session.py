@@ -39,7 +39,7 @@ def awaits_browser() -> bool:
 
 def current() -> Workbench:
     if "bench" not in st.session_state:
-        _attempt(open_last)
+        attempt(open_last)
     if "bench" not in st.session_state:
         show(Workbench.of_lesson(lessons()[FIRST_LESSON]))
     bench = st.session_state.bench = desk().keep(st.session_state.bench)
@@ -85,12 +85,12 @@ def guarded(action: Callable[..., Any]) -> Callable[..., None]:
     @functools.wraps(action)
     def callback(*arguments: Any) -> None:
         dismiss_refusal()
-        _attempt(lambda: action(*arguments))
+        attempt(lambda: action(*arguments))
 
     return callback
 
 
-def _attempt(action: Callable[[], Any]) -> None:
+def attempt(action: Callable[[], Any]) -> None:
     try:
         with desk().lock:
             action()

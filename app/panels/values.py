@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import streamlit as st
 
-from framework.workbench import Workbench, use_random, words
+from framework.workbench import Workbench, use_random, watched, words
 from panels import markup, opening, session
 
 
 def offer(bench: Workbench) -> None:
     """The one next step towards numbers, if there is one."""
+    if bench.version.moment and (not bench.version.moment.has_tensors or watched.is_as_run(bench)):
+        return  # the timeline says what a toggle does
     if bench.without_kernel:
         listed = ", ".join(
             kind if count == 1 else f"{kind} ({count} ops)" for kind, count in bench.without_kernel.items()
@@ -29,7 +31,9 @@ def offer(bench: Workbench) -> None:
 
 def explain_absence(bench: Workbench) -> None:
     """For a panel that needs numbers and has none."""
-    if bench.job is None:
+    if bench.version.moment and not bench.version.moment.has_tensors:
+        markup.show(markup.paragraph("This step of the run has no tensors, so it cannot be run again."))
+    elif bench.job is None:
         reasons = [each.reason for each in bench.report.skipped if each.check == "nan-gradient"]
         if reasons:
             advice = " See Findings." if bench.report.fails() else ""

@@ -7,6 +7,7 @@ import statistics
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from framework.backward.order import grad_op_types
 from framework.diagnostics.analysis import Analysis
@@ -15,7 +16,7 @@ from framework.diagnostics.judge import Diagnosis
 from framework.diagnostics.report import ParameterState, Report, Subject
 from framework.diagnostics.run_analysis import Iteration, RunAnalysis
 from framework.formats.errors import reading
-from framework.formats.run_graph import source_of
+from framework.formats.run_graph import numbers_at, op_name, source_of
 from framework.ir import OpRef, Program, words
 from framework.ir.capture import Skipped
 from framework.measure.watched import WatchedRun
@@ -62,29 +63,44 @@ class RunJudge:
         return Report("loss", 0, found, states, [*dict.fromkeys(skipped)], notes, [], True, ending=ending)
 
 
+_judged: WeakKeyDictionary[WatchedRun, tuple[Thresholds, Report]] = WeakKeyDictionary()
+
+
+def judged(run: WatchedRun, thresholds: Thresholds) -> Report:
+    """Kept while the run is, since looking at another of its steps does not change it."""
+    if run not in _judged or _judged[run][0] != thresholds:
+        with reading("the run", "run"):
+            _judged[run] = thresholds, RunJudge(thresholds).report(run)
+    return _judged[run][1]
+
+
 def diagnose_run(run: WatchedRun, shown: Analysis) -> Diagnosis:
-    """The run's report, with its findings placed in the one graph that is shown."""
-    program = shown.program
+    """The run's report, with its findings placed in the one graph that is shown, and that step's numbers."""
+    program, report = shown.program, judged(run, shown.thresholds)
     with reading("the run", "run"):
-        report = RunJudge(shown.thresholds).report(run)
+        shown.numbers = numbers_at(run, program.run_moment, program)
+    nans = run.ranks[program.run_moment.rank].tables.nans
     report = replace(
         report,
         loss=program.loss,
         ops=len(program.global_block().ops),
-        diagnostics=[_placed(each, program) for each in report.diagnostics],
+        diagnostics=[_placed(each, program, op_name(nans[0].op) if nans else "") for each in report.diagnostics],
         backward_ops=grad_op_types(shown.reach),
+        numbers=shown.numbers,
         subject=Subject(program, shown.stopped),
     )
     return Diagnosis(report, shown)
 
 
-def _placed(found: Diagnostic, program: Program) -> Diagnostic:
+def _placed(found: Diagnostic, program: Program, first_nan: str) -> Diagnostic:
+    """`first_nan` is the name of the op that made it, if one did."""
     block, line = program.global_block(), found.source and (found.source.file, found.source.line)
     there = [op for op in block.ops if op.source and (op.source.file, op.source.line) == line]
     if found.op and any(OpRef.of(op) == found.op for op in there) and all(map(block.has_var, found.vars + found.path)):
         return found
-    alike = [op for op in there if found.op and op.type.endswith(found.op.type.partition(".")[2])]
-    op = next(iter(alike or there), None) if found.op else None
+    name = found.op.type.partition(".")[2] if found.op else first_nan * (found.code == "nan-gradient")
+    alike = [op for op in there if name and op.type.endswith(name)]
+    op = next(iter(alike or there), None) if found.op else alike[0] if len(alike) == 1 else None
     return replace(found, op=OpRef.of(op) if op else None, vars=op.output_names if op else [], path=[])
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from framework.dialects import TORCH
 from framework.formats import saved
+from framework.formats.run_moments import Moment, first_moment, updates_at
 from framework.ir import FreshNames, GradState, Operator, Program, Slot, Source, Stop, Variable
 from framework.ir.capture import Capture, CapturedOp, EarlierBackward, Signature, Skipped
 from framework.ir.dtypes import ITEM_SIZE
@@ -48,22 +49,37 @@ def op_name(name: str) -> str:
     return _OPERATOR.sub(r"\1", name).removeprefix("get ").removeprefix("_")
 
 
-def run_program(run: WatchedRun) -> Program:
-    """What stands for the whole run where one program is shown: the step with tensors, or the fullest graph."""
-    tables = run.ranks[0].tables
-    failed = [tables.graphs[each.graph] for each in tables.failures if each.graph in tables.graphs]
-    graph = max(failed or [*tables.graphs.values()][:4], key=lambda each: len(each.ops), default=None)
-    if run.step is not None:
+def run_program(run: WatchedRun, moment: Moment | None = None) -> Program:
+    """One step of the run, which stands for the whole where a single program is shown."""
+    moment = moment or first_moment(run)
+    tables = run.ranks[moment.rank].tables
+    if moment.has_tensors and run.step is not None:
         program = saved.read_saved(run.step)
+    elif moment.graph in tables.graphs:
+        program = traced_program(tables, tables.graphs[moment.graph]).program
     else:
-        program = traced_program(tables, graph).program if graph else Program(TORCH)
-    numbers = "" if run.step else ", by its structure, since the run kept no tensors (--tensors does)"
+        program = Program(TORCH)
+    numbers = "" if moment.has_tensors else ", by its structure, since it has no tensors (--tensors keeps the first's)"
     alone = Skipped("the rest of the run", f"with changed flags, one step is judged alone{numbers}")
     capture = program.capture or Capture()
     program.capture = replace(capture, skipped=(*capture.skipped, alone))
-    program.run = run
+    program.run, program.run_moment = run, moment
     program.run_flags = frozenset(var.name for var in program.list_vars() if var.stop_gradient)
     return program
+
+
+def numbers_at(run: WatchedRun, moment: Moment, program: Program) -> Measurements:
+    """What was measured in exactly that step: its weights' gradients, and if it was traced, everything else."""
+    rank, variables = run.ranks[moment.rank], program.global_block().vars
+    graph, updates = rank.tables.graphs.get(moment.graph or -1), updates_at(rank, moment.step)
+    if graph and graph.step == moment.step and not moment.has_tensors:
+        return traced_program(rank.tables, graph).numbers
+    names, gradients = weight_names(rank.tables), {}
+    for each in updates:
+        for weight, norm in zip(rank.tables.layouts[each.update.layout], each.gradient.tolist(), strict=True):
+            if names[weight] in variables and not norm < 0:
+                gradients[f"{names[weight]}#0"] = Stats(tuple(rank.tables.weights[weight].shape), norm, -norm, norm, ())
+    return Measurements({}, gradients, updates[0].update.loss if updates else None)
 
 
 def traced_program(tables: Tables, graph: SeenGraph) -> TracedProgram:

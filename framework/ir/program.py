@@ -131,8 +131,9 @@ class Program:
         self.flag_statements: dict[str, str] | None = None
         self.origin: Origin | None = None
         self.capture: Capture | None = None
-        # The watched run that this is one step of, and the variables that were stopped in it.
+        # The watched run that this is one step of, which step, and the variables that were stopped in it.
         self.run: Any = None
+        self.run_moment: Any = None
         self.run_flags: frozenset[str] = frozenset()
 
     def global_block(self) -> Block:

@@ -105,7 +105,8 @@ class SeenGraph:
 
 @dataclass
 class Event:
-    """`kind` is backward, grad, step, skip or unscale (by a scaler), clear, read (of a gradient) or write (to weights).
+    """`kind` is forward, backward, grad, step, skip or unscale (by a scaler), clear, read (of a gradient) or write
+    (to weights).
 
     `before` and `after` are gradient norms by weight, for those that have one. For a step, `before` is what it used.
     """

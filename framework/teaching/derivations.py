@@ -86,6 +86,8 @@ def backward_step(analysis: Analysis, index: int) -> BackwardStep:
 def tensor_text(stats: Stats) -> str:
     """Such as "2", "[[1, 0], [0, 1]]" or, where only the first elements were kept, "[1, 2, 3, …]"."""
     numbers = [number_text(each) for each in stats.sample]
+    if not numbers:  # a watched run keeps no elements
+        return f"within [{number_text(stats.low)}, {number_text(stats.high)}]"
     if math.prod(stats.shape) == 1:
         return numbers[0]
     if math.prod(stats.shape) > len(numbers):

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 PANELS = ("Findings", "Variables", "Numbers", "Step", "Train", "Memory", "Edit")
-GROUPS = ("Lesson", "Error", "File")
+GROUPS = ("Lesson", "Error", "File", "Run")
 HEADING = re.compile(rf"^# (?:({'|'.join(GROUPS)}) (\d+)|Title):(.*)$", re.MULTILINE)
 _FIELD = re.compile(
     rf"# {{0,2}}(?:Question:(?P<question>.*)|Answer:(?P<answer>.*)|Panel: (?P<panel>{'|'.join(PANELS)})"

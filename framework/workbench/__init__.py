@@ -12,9 +12,11 @@ from framework.runtime.places import usable_devices
 from framework.teaching.derivations import BackwardStep, Derivation, number_text, tensor_text
 from framework.teaching.kept_tensors import Kept
 from framework.teaching.lessons import lessons
+from framework.timeline.series import MEASURES
+from framework.timeline.timeline import Timeline
 from framework.view import assets
 from framework.view.conversation import Conversation
-from framework.workbench import editing, links
+from framework.workbench import editing, links, watched
 from framework.workbench.bench import Workbench
 from framework.workbench.desk import Desk
 from framework.workbench.editing import edit, open_text
@@ -24,8 +26,10 @@ from framework.workbench.settings import MOST_STEPS, read_thresholds
 from framework.workbench.visitors import Visitors, new_secret
 
 __all__ = [
-    "MOST_STEPS", "BackwardStep", "Conversation", "Derivation", "Desk", "Fix", "Kept", "Visitors", "Why", "Workbench",
+    "MEASURES", "MOST_STEPS",
+    "BackwardStep", "Conversation", "Derivation", "Desk", "Fix", "Kept", "Timeline", "Visitors", "Why", "Workbench",
     "add_values", "assets", "check_gradient", "edit", "editing", "find_ops", "find_rule", "holds_only_values",
     "lessons", "links", "new_secret", "number_text", "open_text", "printable", "read_thresholds", "spec", "summary",
-    "tensor_text", "train", "usable_devices", "use_random", "what_if_notes", "words",
+    "tensor_text", "train", "usable_devices", "use_random", "watched", "what_if_notes",
+    "words",
 ]  # fmt: skip

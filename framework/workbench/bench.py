@@ -50,9 +50,15 @@ class Workbench:
 
     def __init__(self, program: Program, name: str, lesson: Lesson | None = None, is_upload: bool = True) -> None:
         self.name, self.lesson, self.is_upload = name, lesson, is_upload and lesson is None
-        self.is_served = False  # it is the FILE that the server was started with
+        self.served_at: int | None = None  # if it is the server's own FILE, when that was written
         self.identity = secrets.token_hex(6)  # on the visitor's desk, and in widget keys
-        self.original = Original(program, lesson.notes if lesson else None)
+        self.device = "cpu"
+        self.job: Job | None = None
+        self._is_new_job = False
+        self.start_over(program)
+
+    def start_over(self, program: Program) -> None:
+        self.original = Original(program, self.lesson.notes if self.lesson else None)
         self.version = self.original.version
         self.history: deque[Version] = deque(maxlen=UNDO_DEPTH)
         self.undone: list[Version] = []
@@ -60,10 +66,7 @@ class Workbench:
         self.action = ""  # the last one, in words
         self.is_typing = False
         self.view = View(self.version.notes.panel, self.version.notes.learning_rate)
-        self.device = "cpu"
-        self.job: Job | None = None
-        self._is_new_job = False
-        self._take(program, self.original.values)
+        self._take(self.original.program, self.original.values)
         self._survey()
         self.runs_unasked = self.is_small
         self.refresh()
@@ -200,7 +203,7 @@ class Workbench:
         """Move to a version, doing only the work that its differences need. If that fails, nothing has changed."""
         last, before, state = self.version, self.now, dict(vars(self))
         self.version, self.is_typing = version, False
-        if (version.trained_by, version.thresholds) == (last.trained_by, last.thresholds):
+        if (version.trained_by, version.thresholds, version.moment) == (last.trained_by, last.thresholds, last.moment):
             self.before = None
             return
         try:
@@ -210,6 +213,7 @@ class Workbench:
             if version.loss:
                 choose_loss(self.graph, version.loss)
             set_toggles(self.program, version.flags)
+            self.program.run_moment = version.moment
             if (version.built_from, version.given, version.loss) != (last.built_from, last.given, last.loss):
                 set_values(self.program, self.own_values, version.given)
                 self._survey()
@@ -218,7 +222,12 @@ class Workbench:
         except EnforceNotMet:
             vars(self).update(state)
             raise
-        if (version.text, version.given, version.loss) == (last.text, last.given, last.loss):
+        if (version.text, version.given, version.loss, version.moment) == (
+            last.text,
+            last.given,
+            last.loss,
+            last.moment,
+        ):
             self.before = before
 
     def refresh(self) -> None:
@@ -241,7 +250,9 @@ class Workbench:
             return isolated.diagnose_graph(graph, loss, thresholds=thresholds, device=device, progress=progress)
 
         def deliver(diagnosis: Diagnosis) -> None:
-            outcome.measured, self.view.finding = diagnosis, None
+            if diagnosis.report.diagnostics != self.report.diagnostics:
+                self.view.finding = None
+            outcome.measured = diagnosis
             if diagnosis.report.numbers is not None and not _torch_is_loaded.is_set():
                 _torch_is_loaded.set()
                 threading.Thread(target=_warm_up, args=(self.is_small,), name="stopgrad warm-up").start()

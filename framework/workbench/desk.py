@@ -15,7 +15,7 @@ from framework.workbench.bench import Workbench
 from framework.workbench.shelf import Shelved, fingerprint, shelve, wake
 
 BYTES_AN_OP = 5000  # about what its graph, reports and picture take
-BYTES_A_BENCH = 100_000
+BYTES_A_BENCH, BYTES_A_RANK = 100_000, 5_000_000
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Desk:
             bench.view.steps,
         )
         if entry is None or entry.bench is None or entry.shelved_from != state:
-            is_work = not bench.is_untouched or not (bench.lesson or bench.is_served)
+            is_work = not bench.is_untouched or not (bench.lesson or bench.served_at)
             entry = self.entries[bench.identity] = DeskEntry(shelve(bench), bench, _size(bench), 0, is_work, state)
             self.revision += 1
         self.revision += self.last != bench.identity
@@ -143,11 +143,13 @@ def _size(bench: Workbench) -> int:
     given = {id(each.given): each.given for each in versions}.values()
     arrays = [*bench.program.values.values(), *original.values.arrays.values()]
     arrays += [value.array for each in given for value in each.values()]
+    ranks = original.run.ranks if original.run else []
     texts = {text for each in versions for text in (each.text, each.draft and each.draft.text) if text}
     return (
         BYTES_A_BENCH
         + BYTES_AN_OP * len(bench.graph.nodes)
         + sum({id(array): getattr(array, "nbytes", 0) for array in arrays}.values())
         + sum(map(len, texts))
+        + sum(BYTES_A_RANK + 2 * sum(each.gradient.nbytes for each in rank.history.updates) for rank in ranks)
         + (len(original.program.origin.content) if original.program.origin else 0)
     )

@@ -15,6 +15,7 @@ from framework.workbench.editing import open_text, told
 from framework.workbench.packing import pack, unpack
 from framework.workbench.settings import read_rate, read_steps, read_thresholds
 from framework.workbench.state import View
+from framework.workbench.watched import go_to_step
 
 Fields = Mapping[str, Sequence[str]]
 
@@ -35,6 +36,7 @@ def link_fields(bench: Workbench) -> dict[str, list[str]]:
         "panel": (view.panel, version.notes.panel),
         "rate": (view.rate, version.notes.learning_rate),
         "steps": (view.steps, View.steps),
+        "step": (version.moment and version.moment.step, opened.moment and opened.moment.step),
         "vanishing": (version.thresholds.vanishing, opened.thresholds.vanishing),
         "exploding": (version.thresholds.exploding, opened.thresholds.exploding),
     }
@@ -80,6 +82,8 @@ def open_link(fields: Fields) -> Workbench:
 
 
 def apply_link(bench: Workbench, fields: Fields) -> None:
+    if bench.version.moment and (step := _last(fields, "step") or "").isdecimal():
+        go_to_step(bench, int(step[:12]))
     types = frozenset(fields.get("without_grad_maker", ()))
     if absent := [type for type in sorted(types) if not bench.has_op(type)]:
         raise NotFoundError(f"The link names an op '{absent[0][:80]}', and this program has none.")

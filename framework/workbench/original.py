@@ -6,8 +6,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from framework.diagnostics.diagnostic import Diagnostic, Thresholds
+from framework.diagnostics.run_judge import judged
+from framework.formats.errors import reading
+from framework.formats.run_graph import run_program
+from framework.formats.run_moments import Moment, moment_at
 from framework.formats.text import read_text
 from framework.ir import EnforceNotMet, Program
+from framework.measure.watched import WatchedRun
 from framework.teaching.notes import Notes, split_notes
 from framework.workbench.state import GivenValue, Version
 
@@ -27,6 +35,10 @@ class Original:
     """`version` is what a saved form says was done to it already. The first version is shown on `program` itself."""
 
     def __init__(self, program: Program, notes: Notes | None = None) -> None:
+        self.run = program.run
+        if self.run and not program.run_moment.has_tensors:  # it opens where its first finding begins
+            for finding in judged(self.run, Thresholds()).findings[:1]:
+                program = program if program.toggles() else run_program(self.run, moment_of(self.run, finding))
         self.program, self.values = program, OwnValues.of(program)
         text, given = None, {}
         if program.dialect.hand_written and len(program.sources) == 1:
@@ -41,6 +53,7 @@ class Original:
             flags=program.toggles(),
             without_grad_maker=frozenset(program.without_grad_maker),
             given=given,
+            moment=program.run_moment,
         )
 
     def read(self, text: str) -> Program:
@@ -50,6 +63,9 @@ class Original:
         """With no toggles and no given values."""
         if version.text is not None and version.text != self.version.text:
             program = self.read(version.text)
+        elif version.moment:
+            with reading("the run", "run"):
+                program = run_program(self.run, version.moment)
         else:
             program = self.program.clone()
             program.values, program.random_values = self.values
@@ -69,6 +85,11 @@ class Original:
         rest = {name: array for name, array in program.values.items() if name not in given}
         self.values = OwnValues(written.values | rest, program.random_values - {*given} | written.random_values)
         return given
+
+
+def moment_of(run: WatchedRun, finding: Diagnostic) -> Moment:
+    rank = next((n for n, each in enumerate(run.ranks) if each.tables.header.rank == finding.rank), 0)
+    return moment_at(run, rank, finding.step or 1, finding.source)
 
 
 def set_toggles(program: Program, flags: Mapping[str, bool]) -> None:
@@ -96,6 +117,4 @@ def set_values(program: Program, own: OwnValues, given: Mapping[str, GivenValue]
 
 
 def same_array(one: Any, other: Any) -> bool:
-    import numpy as np
-
     return one is other or (one is not None and other is not None and np.array_equal(one, other))

@@ -57,7 +57,9 @@ def _worth_comparing(bench: Workbench) -> Iterator[tuple[str, Version]]:
     now = bench.version
 
     def alike(version: Version) -> Version:
-        return replace(version, given=now.given, loss=now.loss if version.text == now.text else version.loss)
+        return replace(
+            version, given=now.given, moment=now.moment, loss=now.loss if version.text == now.text else version.loss
+        )
 
     yield "now", now
     if before := next((each for each in reversed(bench.history) if alike(each).trained_by != now.trained_by), None):

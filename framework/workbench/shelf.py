@@ -14,6 +14,7 @@ from typing import Any
 
 from framework.diagnostics.diagnostic import Thresholds
 from framework.formats.errors import reading
+from framework.formats.run_moments import moment_at
 from framework.formats.text import read_text
 from framework.ir import EnforceNotMet
 from framework.teaching.lessons import lessons
@@ -21,6 +22,7 @@ from framework.teaching.notes import PANELS, Notes
 from framework.workbench.bench import Workbench
 from framework.workbench.editing import STARTER, edit
 from framework.workbench.links import link_fields, link_mark
+from framework.workbench.original import Original
 from framework.workbench.packing import pack, unpack
 from framework.workbench.settings import read_rate, read_steps, read_thresholds
 from framework.workbench.state import Mistake, Version, View, WaitingToggle
@@ -80,7 +82,7 @@ def wake(shelved: Shelved, reopened: Workbench | None = None) -> tuple[Workbench
         bench.identity = reopened.identity if reopened else shelved.identity
         texts = [bench.version.text if text is None else str(text) for text in data["texts"]]
         past, (now,), undone = (
-            [_version(each, texts, bench.version) for each in data[key]] for key in ("history", "now", "undone")
+            [_version(each, texts, bench.original) for each in data[key]] for key in ("history", "now", "undone")
         )
         try:
             bench.show(now)
@@ -123,7 +125,8 @@ def _packed(bench: Workbench, whole: bool, with_text: bool) -> str:
     return pack(json.dumps(data, separators=(",", ":")))
 
 
-def _version(data: Mapping[str, Any], texts: list[str | None], opened: Version) -> Version:
+def _version(data: Mapping[str, Any], texts: list[str | None], original: Original) -> Version:
+    opened, run = original.version, original.run
     draft, notes = data["draft"], data["notes"]
     title, question, answer = (str(notes[key]) for key in ("title", "question", "answer"))
     return Version(
@@ -139,6 +142,7 @@ def _version(data: Mapping[str, Any], texts: list[str | None], opened: Version) 
         given=opened.given,
         loss=data["loss"] and str(data["loss"]),
         thresholds=read_thresholds(Thresholds(), **data["thresholds"]),
+        moment=opened.moment and moment_at(run, int(data["moment"]["rank"]), int(data["moment"]["step"])),
         action=str(data["action"]),
     )
 

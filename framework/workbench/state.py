@@ -8,6 +8,7 @@ from typing import Any
 
 from framework.diagnostics.diagnostic import Thresholds
 from framework.diagnostics.judge import Diagnosis
+from framework.formats.run_moments import Moment
 from framework.measure.experiments import GradientCheck
 from framework.teaching.notes import Notes
 
@@ -53,11 +54,12 @@ class Version:
     given: Mapping[str, GivenValue] = field(default_factory=dict)
     loss: str | None = None
     thresholds: Thresholds = Thresholds()
+    moment: Moment | None = None  # of a watched run
     action: str = field(default="", compare=False)
 
     @property
     def built_from(self) -> tuple[object, ...]:
-        return self.text, self.without_grad_maker
+        return self.text, self.without_grad_maker, self.moment and self.moment.shows
 
     @property
     def trained_by(self) -> tuple[object, ...]:
@@ -96,3 +98,5 @@ class View:
     variable: str | None = None
     step: int = 0
     revealed: bool = False
+    measure: str = "gradient"  # in a run's heat map
+    compared: str = ""  # the run that is laid over it: a place on the desk, or a sample's name

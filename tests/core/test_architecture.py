@@ -21,6 +21,7 @@ LAYERS = [
     {"layers", "measure"},
     {"formats"},
     {"tracing", "diagnostics"},
+    {"timeline"},
     {"view", "teaching", "testing", "watching"},
     {"workbench", "cli"},
     {"__init__", "__main__"},

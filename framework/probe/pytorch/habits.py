@@ -106,6 +106,9 @@ class Habits:
     def heard(self, kind: str, subject: Any, gradient: Tensor | None = None) -> None:
         """From the tracer."""
         watcher = self._watcher
+        if kind == "forward":
+            watcher.note_forward(subject)
+            return
         if kind == "write":
             watcher.note_call(kind, [] if subject is None else [subject])
             return

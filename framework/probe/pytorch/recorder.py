@@ -196,6 +196,7 @@ class Tracer(TorchFunctionMode):
                 self._explain_cut(value, op, how, grad)
         if grad:
             self._tag(op, results, first)
+            self._listen("forward", op.site)
         if is_region and any(value.seen.live for value in op.outputs):
             reached = self._inputs_behind([node_of(each) for each in results], op)
             op.inputs, op.barred = reached, [value for value in reads if not value.seen.live]

@@ -75,6 +75,7 @@ class Watcher:
         self._calls: list[Any] = []  # of this iteration
         self._events = self._graphs = self._nodes_made = self._unstepped = 0
         self._last_event: Event | None = None
+        self._forward_noted = -1, -1
         self._last_flush, self._next_snapshot = 0.0, 1
         self._asked = 0  # how many graphs and NaNs had been sent when `should_stop` was last asked
         self.updates_made = 0
@@ -238,6 +239,12 @@ class Watcher:
         written = last.weights if last and (last.kind, last.site) == (kind, site) else None
         if written is None or (weights and len(written) < 4):
             self.event(Event(kind, self.step, site, weights=[*weights, *(written or ())]))
+
+    def note_forward(self, site: int | None) -> None:
+        """Of the ops with a gradient since the last backward call or step, the first stands for the forward pass."""
+        if self._forward_noted != (now := (self.header.backward_calls, self.header.steps)):
+            self._forward_noted = now
+            self.send("events", self.attention.look, Event("forward", self.step, site))
 
     def event(self, event: Event) -> None:
         self._events, self._last_event = self._events + 1, event

@@ -1,0 +1,18 @@
+"""A run's source beside its graph, with the blamed line marked and the related ones linked."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import streamlit as st
+
+from framework.workbench import Workbench, watched
+
+_SCRIPT, _STYLE = (Path(__file__).with_suffix(kind).read_text(encoding="utf-8") for kind in (".js", ".css"))
+
+
+def show(bench: Workbench) -> None:
+    data = watched.source_view(bench) | {"flights": bench.view.flights}
+    source = st.components.v2.component("stopgrad_source", js=_SCRIPT, css=_STYLE)
+    source(key=f"source-{bench.identity}", data={"json": json.dumps(data)})

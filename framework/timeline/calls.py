@@ -1,0 +1,115 @@
+"""An iteration's calls in order. They are recorded in a few steps only, so a step borrows those of the nearest."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from framework.measure.watched import RankRun, Tables
+from framework.probe.records import Event
+
+MOST_STEPS, MOST_CALLS, LONGEST_PATTERN = 3, 14, 6
+_NAMES = {
+    "clear": "zero_grad",
+    "grad": "autograd.grad",
+    "skip": "step skipped",
+    "read": "read .grad",
+    "write": "write weights",
+}
+_ESSENTIAL = ("backward", "grad", "step")
+
+
+@dataclass(frozen=True)
+class LoopCall:
+    """Without a `file`, a call that a finding says is missing. `times` closes a run of `span` calls that repeats."""
+
+    name: str
+    file: str = ""
+    line: int = 0
+    times: int = 1
+    span: int = 1
+
+
+@dataclass(frozen=True)
+class StepCalls:
+    step: int
+    optimizers: list[int]
+    calls: list[LoopCall]
+    is_whole: bool  # the record of a step may begin or end in its middle
+
+
+def iteration_at(rank: RankRun, step: int, codes: Collection[str]) -> list[StepCalls]:
+    """The recorded step most like `step`, and its neighbours of the other optimizers. `codes` are the findings'."""
+    looks = [_steps(rank.tables, events, codes) for events in rank.tables.events.values()]
+    steppers = {each.update.optimizer for each in rank.history.updates if each.update.step == step}
+
+    def distance(each: StepCalls, near: int) -> tuple[object, ...]:
+        has_forward = any(call.name == "forward" for call in each.calls)
+        return not each.is_whole, not has_forward, abs(each.step - near), each.step
+
+    recorded = [(each, look) for look in looks for each in look]
+    alike = [pair for pair in recorded if not steppers.isdisjoint(pair[0].optimizers)] or recorded
+    if not alike:
+        return []
+    chosen, look = min(alike, key=lambda pair: distance(pair[0], step))
+    shown = {(*chosen.optimizers,): chosen}
+    for each in sorted(look, key=lambda each: distance(each, chosen.step)):
+        if len(shown) < MOST_STEPS and (
+            each.optimizers or not rank.tables.header.steps or each.step > rank.tables.header.steps
+        ):
+            shown.setdefault((*each.optimizers,), each)
+    return sorted(shown.values(), key=lambda each: each.step)
+
+
+def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str]) -> list[StepCalls]:
+    groups = [(step, [*held]) for step, held in groupby(events, lambda event: event.step)]
+    steps = []
+    for number, (step, held) in enumerate(groups):
+        raised = [each for each in tables.failures if each.step == step and each.phase in ("backward", "step")]
+        if not raised and not any(each.kind in _ESSENTIAL for each in held):
+            continue
+        optimizers = [*dict.fromkeys(each.optimizer for each in held if each.optimizer is not None)]
+        home = next((each.site for each in held if each.kind in _ESSENTIAL), raised[0].site if raised else None)
+        calls = [_call(tables, _name(tables, each), each.site, home) for each in held]
+        calls = [call for call, _ in groupby(calls)] if not any(each.kind == "grad" for each in held) else calls
+        calls = _folded(calls) + [_call(tables, f"{each.phase} raises", each.site, home) for each in raised]
+        is_whole = number > 0 and (number < len(groups) - 1 or bool(optimizers or raised))
+        if "gradient-not-cleared" in codes and is_whole and not any(each.kind == "clear" for each in held):
+            calls.insert(0, LoopCall("no zero_grad"))
+        if "no-update" in codes and not any(each.kind in ("step", "skip", "write") for each in held):
+            calls.append(LoopCall("no step"))
+        if "no-update" in codes and optimizers and not tables.header.backward_calls:
+            calls.insert(len(calls) - 1, LoopCall("no backward"))
+        if len(calls) > MOST_CALLS:
+            calls[MOST_CALLS // 2 : -MOST_CALLS // 2] = [LoopCall(f"{len(calls) - MOST_CALLS} more", "", 0, 0)]
+        steps.append(StepCalls(step, optimizers, calls, is_whole))
+    return steps
+
+
+def _name(tables: Tables, event: Event) -> str:
+    via = tables.sites[event.site].via if event.site in tables.sites else ""
+    return "clip" if event.kind == "read" and "clip_grad" in via else _NAMES.get(event.kind, event.kind)
+
+
+def _call(tables: Tables, name: str, site: int | None, home: int | None) -> LoopCall:
+    """At the line of the function that holds the loop, where the call goes through that."""
+    place, loop = tables.sites.get(-1 if site is None else site), tables.sites.get(-1 if home is None else home)
+    lines = [*place.lines, *filter(None, [place.library])] if place else []
+    function = (loop.lines[0].file, loop.lines[0].function) if loop and loop.lines else None
+    line = next((each for each in lines if (each.file, each.function) == function), next(iter(lines), None))
+    return LoopCall(name, line.file, line.line) if line else LoopCall(name, "?")
+
+
+def _folded(calls: list[LoopCall]) -> list[LoopCall]:
+    """Accumulation, and an update by hand, repeat a few calls many times."""
+    folded, at = [], 0
+    while at < len(calls):
+        repeats = dict.fromkeys(range(1, LONGEST_PATTERN + 1), 1)
+        for span in repeats:
+            while calls[at + repeats[span] * span : at + (repeats[span] + 1) * span] == calls[at : at + span]:
+                repeats[span] += 1
+        span = max(repeats, key=lambda span: span * (repeats[span] - 1))
+        folded += [*calls[at : at + span - 1], replace(calls[at + span - 1], times=repeats[span], span=span)]
+        at += span * repeats[span]
+    return folded

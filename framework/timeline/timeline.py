@@ -1,0 +1,144 @@
+"""All that is shown of a run beside one step's graph, for the app and for exports alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from html import escape
+from pathlib import PurePath
+from weakref import WeakKeyDictionary
+
+from framework.diagnostics.diagnostic import Thresholds
+from framework.diagnostics.report import Report
+from framework.diagnostics.run_judge import judged
+from framework.diagnostics.text import printable
+from framework.formats.errors import reading
+from framework.formats.run_moments import Moment
+from framework.measure.watched import WatchedRun
+from framework.timeline.calls import LoopCall, StepCalls, iteration_at
+from framework.timeline.comparison import Parting, came_and_went, parting
+from framework.timeline.picture import Overlay, TimelinePicture
+from framework.timeline.series import Series
+
+MOST_RANKS = 4  # whose calls are shown together
+
+_series: WeakKeyDictionary[WatchedRun, dict[int, Series]] = WeakKeyDictionary()
+_partings: WeakKeyDictionary[Series, WeakKeyDictionary[Series, Parting]] = WeakKeyDictionary()
+
+
+def series_of(run: WatchedRun, rank: int) -> Series:
+    kept, rank = _series.setdefault(run, {}), min(rank, len(run.ranks) - 1)
+    if rank not in kept:
+        kept[rank] = Series(run.ranks[rank])
+    return kept[rank]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """`other` is a second run and its name, to lay over this one."""
+
+    run: WatchedRun
+    moment: Moment
+    thresholds: Thresholds
+    measure: str = "gradient"
+    other: tuple[str, WatchedRun] | None = None
+
+    @property
+    def report(self) -> Report:
+        return judged(self.run, self.thresholds)
+
+    def picture(self, measure: str | None = None) -> TimelinePicture:
+        with reading("the run", "run"):
+            overlay = None
+            if self.other:
+                name, other = self.other
+                findings, step = judged(other, self.thresholds).findings, self._parting(other).step
+                overlay = Overlay(name, series_of(other, self.moment.rank), findings, step)
+            series = series_of(self.run, self.moment.rank)
+            return TimelinePicture(series, self.report.diagnostics, measure or self.measure, self.moment.step, overlay)
+
+    def comparison(self) -> list[str]:
+        if self.other is None:
+            return []
+        name, other = self.other
+        came, went = came_and_went(self.report, judged(other, self.thresholds))
+        said = [f"Only in this run: {', '.join(came)}."] * bool(came) + [f"Only in {name}: {', '.join(went)}."] * bool(
+            went
+        )
+        with reading("the run", "run"):
+            return [*(said or ["Both runs have the same findings."]), self._parting(other).sentence]
+
+    def about_graph(self) -> str:
+        """Where the graph and its numbers come from."""
+        moment, graphs = self.moment, self.run.ranks[self.moment.rank].tables.graphs
+        if moment.graph not in graphs and not moment.has_tensors:
+            return "No backward call has been traced, so there is no graph."
+        traced = graphs[moment.graph].step if moment.graph in graphs else 1
+        if traced == moment.step:
+            return f"The graph of step {traced:,}, with its measured gradients."
+        return (
+            f"The graph as traced at step {traced:,}, with the gradients that its weights had at step {moment.step:,}."
+        )
+
+    def about_toggles(self) -> str:
+        if self.moment.has_tensors:
+            return "A toggle runs the first step again on its tensors."
+        if self.run.step is not None:
+            return "A toggle here judges structure alone; step 1 has tensors."
+        return "A toggle judges its structure alone, as the run kept no tensors (--tensors does)."
+
+    def calls(self) -> list[tuple[str, StepCalls]]:
+        """Each with a heading. Ranks that make the same calls share a line."""
+        codes, ranks = {each.code for each in self.report.findings}, self.run.ranks
+        by_calls: dict[object, tuple[list[int], int, StepCalls]] = {}
+        with reading("the run", "run"):
+            for place in sorted({*range(len(ranks))[:MOST_RANKS], self.moment.rank}):
+                for each in iteration_at(ranks[place], self.moment.step, codes):
+                    held = by_calls.setdefault((*each.optimizers, *each.calls), ([], place, each))
+                    held[0].append(ranks[place].tables.header.rank)
+            return [(self._heading(numbers, place, each), each) for numbers, place, each in by_calls.values()]
+
+    def strip(self) -> str:
+        """The calls as HTML."""
+        blamed = {(each.source.file, each.source.line) for each in self.report.findings if each.source}
+        return "".join(
+            f'<div class="calls"><span class="whose">{_escaped(heading)}</span>{"".join(_chips(each, blamed))}</div>'
+            for heading, each in self.calls()
+        )
+
+    def _heading(self, ranks: list[int], place: int, calls: StepCalls) -> str:
+        parts = [f"Calls of step {calls.step:,}"]
+        if len(self.run.ranks) > 1:
+            parts.append(f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}")
+        if len(self.run.ranks[place].tables.updaters) > 1:
+            parts += map(series_of(self.run, place).optimizer_name, calls.optimizers[:2])
+        return ", ".join(parts)
+
+    def _parting(self, other: WatchedRun) -> Parting:
+        ours, theirs = series_of(self.run, self.moment.rank), series_of(other, self.moment.rank)
+        known = _partings.setdefault(ours, WeakKeyDictionary())
+        if theirs not in known:
+            known[theirs] = parting(ours.rank, theirs.rank)
+        return known[theirs]
+
+
+def _chips(step: StepCalls, blamed: set[tuple[str, int]]) -> Iterator[str]:
+    chips = ['<span title="Earlier calls of this step were not recorded">…</span>'] * (not step.is_whole)
+    for call in step.calls:
+        chips.append(_chip(call, (call.file, call.line) in blamed))
+        if call.times > 1:
+            chips[-call.span :] = [f'<span class="repeat">{"".join(chips[-call.span :])}<b>×{call.times}</b></span>']
+    yield from chips
+
+
+def _chip(call: LoopCall, is_blamed: bool) -> str:
+    if not call.file:
+        return f'<span class="call{" missing" * bool(call.times)}">{_escaped(call.name)}</span>'
+    place = f'data-file="{_escaped(call.file)}" data-line="{call.line}"'
+    title = f'title="{_escaped(PurePath(call.file).name)}:{call.line}"'
+    text = f"{'▲ ' * is_blamed}{_escaped(call.name)} <i>{call.line}</i>"
+    return f'<button class="call{" blamed" * is_blamed}" {place} {title}>{text}</button>'
+
+
+def _escaped(text: str) -> str:
+    return escape(printable(text))
