@@ -6,6 +6,9 @@ import logging
 import os
 import shutil
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -21,8 +24,9 @@ if TYPE_CHECKING:
 PATIENCE = 900_000  # ms
 RUNS, TOGGLES = 3, 14
 # The case, how many times Netron draws it (the second is slow), and the target for our time over Netron's.
-CASES = [("big_resnet50", RUNS, 1.0), ("big_transformer_240", 1, 0.1)]
+CASES = [("big_resnet50", RUNS, 0.8), ("big_transformer_240", 1, 0.1)]
 OUR_OVERVIEW, NETRONS_GRAPH = ".box.group", "body.default #origin .graph-node"
+TIMELINE = ".timeline-picture"
 NETRONS_QUESTION = "body.notification, body.alert"
 # Logs each selector in the first frame that has it. Playwright's own waits poll too seldom to time anything.
 _WATCH = """(function look(awaited) {
@@ -32,6 +36,16 @@ _WATCH = """(function look(awaited) {
   found.forEach((selector) => console.log(selector));
   requestAnimationFrame(() => look(awaited.filter((selector) => !found.includes(selector))));
 })"""
+_TRAIN = """import sys, torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(*(layer for _ in range(6) for layer in (torch.nn.Linear(8, 8), torch.nn.Tanh())))
+optimizer = torch.optim.SGD(model.parameters(), 0.05)
+for _ in range(int(sys.argv[1])):
+    x = torch.randn(16, 8)
+    optimizer.zero_grad()
+    (model(x) - x.tanh()).square().mean().backward()
+    optimizer.step()
+"""
 # Timed in the page, from the click to the frame after the one in which the switch has moved.
 _TOGGLE = """(row) => new Promise((done) => {
   const world = row.closest(".world"), start = performance.now();
@@ -52,6 +66,7 @@ def measure() -> list[Figure]:
         for name, runs, target in CASES:
             file = corpus_case(f"paddle2/{name}")
             figures += _first_pictures(context, name, file, runs, target)
+        figures.append(_long_run(context))
         with serve() as server, closing(context.new_page()) as page:
             page.goto(server.url)
             page.locator(".label", has_text="loss =").first.wait_for()  # its first run is over
@@ -83,7 +98,8 @@ def _browser() -> Iterator[BrowserContext]:
     ):
         context = browser.new_context(viewport={"width": 1366, "height": 768})
         context.set_default_timeout(PATIENCE)
-        context.add_init_script(f"{_WATCH}({[OUR_OVERVIEW, NETRONS_GRAPH, NETRONS_QUESTION]})")
+        context.add_init_script(f"{_WATCH}({[OUR_OVERVIEW, TIMELINE, NETRONS_GRAPH, NETRONS_QUESTION]})")
+        context.add_init_script("localStorage.removeItem('stopgrad.programs')")
         yield context
 
 
@@ -93,6 +109,7 @@ def _first_pictures(context: BrowserContext, name: str, file: Path, runs: int, t
     def median(action: Callable[[Page], float], runs: int) -> float:
         times = []
         for _ in range(runs):
+            context.clear_cookies()  # a new visitor, for whom the server has nothing ready
             with closing(context.new_page()) as page:
                 times.append(action(page))
         return statistics.median(times)
@@ -133,6 +150,24 @@ def _first_pictures(context: BrowserContext, name: str, file: Path, runs: int, t
     ]
 
 
+def _long_run(context: BrowserContext) -> Figure:
+    """Two real runs of one script, each from choosing its file to the timeline."""
+    with tempfile.TemporaryDirectory() as folder, serve() as server:
+        script, times = Path(folder, "train.py"), {1000: list[float](), 100_000: list[float]()}
+        script.write_text(_TRAIN)
+        for steps in times:
+            watch = [sys.executable, "-m", "framework", "watch", "-o", f"{steps}.stopgrad", str(script), str(steps)]
+            subprocess.run(watch, cwd=folder, check=True, capture_output=True)
+        for steps in [*times] * (RUNS + 1):
+            context.clear_cookies()
+            with closing(context.new_page()) as page:
+                page.goto(f"{server.url}/?lesson=range")
+                page.locator(".label", has_text="loss =").first.wait_for()
+                times[steps].append(_upload(page, Path(folder, f"{steps}.stopgrad"), TIMELINE))
+    short, long = (statistics.median(each[1:]) for each in times.values())
+    return Figure("opening a run of 100,000 steps", long, short, "1,000 steps", at_most=2)
+
+
 @contextmanager
 def _netron(file: Path | None) -> Iterator[str]:
     import netron
@@ -161,12 +196,12 @@ def _until(page: Page, selector: str, action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _upload(page: Page, file: Path) -> float:
+def _upload(page: Page, file: Path, awaited: str = OUR_OVERVIEW) -> float:
     page.wait_for_timeout(500)
     page.get_by_role("button", name="Open your file").click()
     page.locator("input[type=file]").wait_for(state="attached")
     page.wait_for_timeout(500)
-    return _until(page, OUR_OVERVIEW, lambda: page.set_input_files("input[type=file]", file))
+    return _until(page, awaited, lambda: page.set_input_files("input[type=file]", file))
 
 
 def _toggle_seconds(page: Page, variable: str) -> float:

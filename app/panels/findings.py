@@ -33,7 +33,9 @@ def show(bench: Workbench) -> None:
         parameters.show(bench)
     _not_checked(bench, report)
     if assumed := [note for note in report.notes if note not in what_ifs]:
-        markup.show(markup.heading("Assumed"), *map(markup.hint, assumed), style="notes")
+        markup.show(
+            markup.heading("The run" if report.ending else "Assumed"), *map(markup.hint, assumed), style="notes"
+        )
     if not report.findings:
         parameters.show(bench)
 

@@ -17,7 +17,8 @@ def show(bench: Workbench) -> None:
     stem, report = PurePath(markup.label(bench.name)).stem, bench.report
     with st.container(width=440, gap="xsmall"):
         st.download_button("Saved form (.stopgrad)", lambda: saved_form(bench), f"{stem}.stopgrad", on_click="ignore")
-        st.caption("The program, its toggles and its tensors. It opens here and on the command line.")
+        what = "This step's graph, not the whole run," if bench.version.moment else "The program"
+        st.caption(f"{what} with its toggles and its tensors. It opens here and on the command line.")
         _paddle_file(bench)
         st.download_button(
             "Findings (.json)",

@@ -71,8 +71,9 @@ def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str]) -> l
             continue
         optimizers = [*dict.fromkeys(each.optimizer for each in held if each.optimizer is not None)]
         home = next((each.site for each in held if each.kind in _ESSENTIAL), raised[0].site if raised else None)
-        calls = [_call(tables, _name(tables, each), each.site, home) for each in held]
-        calls = [call for call, _ in groupby(calls)] if not any(each.kind == "grad" for each in held) else calls
+        # Clipping, for one, reads each gradient in turn, and is one call.
+        alike = groupby(held, lambda each: id(each) if each.kind in _ESSENTIAL else (each.kind, each.site))
+        calls = [_call(tables, _name(tables, first), first.site, home) for _, (first, *_) in alike]
         calls = _folded(calls) + [_call(tables, f"{each.phase} raises", each.site, home) for each in raised]
         is_whole = number > 0 and (number < len(groups) - 1 or bool(optimizers or raised))
         if "gradient-not-cleared" in codes and is_whole and not any(each.kind == "clear" for each in held):

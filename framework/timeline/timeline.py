@@ -76,16 +76,14 @@ class Timeline:
         traced = graphs[moment.graph].step if moment.graph in graphs else 1
         if traced == moment.step:
             return f"The graph of step {traced:,}, with its measured gradients."
-        return (
-            f"The graph as traced at step {traced:,}, with the gradients that its weights had at step {moment.step:,}."
-        )
+        return f"The graph of step {traced:,}, with the weights' gradients of step {moment.step:,}."
 
     def about_toggles(self) -> str:
         if self.moment.has_tensors:
             return "A toggle runs the first step again on its tensors."
         if self.run.step is not None:
             return "A toggle here judges structure alone; step 1 has tensors."
-        return "A toggle judges its structure alone, as the run kept no tensors (--tensors does)."
+        return "A toggle judges structure alone; to run it again, watch with --tensors."
 
     def calls(self) -> list[tuple[str, StepCalls]]:
         """Each with a heading. Ranks that make the same calls share a line."""

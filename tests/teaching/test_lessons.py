@@ -29,6 +29,9 @@ FINDINGS = {
     "paddle2_dequantize": ["missing-grad-maker"],
     "paddle1_transformer_xl": [],
     "paddle3_resnet_blocks": [],
+    "run_late_nan": ["nan-gradient"],
+    "run_missing_zero_grad": ["gradient-not-cleared"],
+    "run_with_zero_grad": [],
 }
 
 

@@ -107,7 +107,7 @@ class Habits:
         """From the tracer."""
         watcher = self._watcher
         if kind == "forward":
-            watcher.note_forward(subject)
+            watcher.note_forward()
             return
         if kind == "write":
             watcher.note_call(kind, [] if subject is None else [subject])

@@ -162,6 +162,8 @@ class Tracer(TorchFunctionMode):
     ) -> None:
         subject = args[0] if args else kwargs.get("tensor")
         in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")) or bool(kwargs.get("inplace"))
+        if grad and any(node_of(each) for each in tensors_in(result) if each is not subject):
+            self._listen("forward", None)
         if self._belongs_to_loop(name, subject, args, result, in_place, grad) or reads is None:
             return
         self.count += 1
@@ -196,7 +198,6 @@ class Tracer(TorchFunctionMode):
                 self._explain_cut(value, op, how, grad)
         if grad:
             self._tag(op, results, first)
-            self._listen("forward", op.site)
         if is_region and any(value.seen.live for value in op.outputs):
             reached = self._inputs_behind([node_of(each) for each in results], op)
             op.inputs, op.barred = reached, [value for value in reads if not value.seen.live]

@@ -240,11 +240,12 @@ class Watcher:
         if written is None or (weights and len(written) < 4):
             self.event(Event(kind, self.step, site, weights=[*weights, *(written or ())]))
 
-    def note_forward(self, site: int | None) -> None:
+    def note_forward(self) -> None:
         """Of the ops with a gradient since the last backward call or step, the first stands for the forward pass."""
-        if self._forward_noted != (now := (self.header.backward_calls, self.header.steps)):
+        now = self.header.backward_calls, self.header.steps
+        if self.attention.auditing and self._forward_noted != now:
             self._forward_noted = now
-            self.send("events", self.attention.look, Event("forward", self.step, site))
+            self.send("events", self.attention.look, Event("forward", self.step, self.sites.here()))
 
     def event(self, event: Event) -> None:
         self._events, self._last_event = self._events + 1, event
