@@ -47,14 +47,26 @@ def write(bench: Workbench) -> None:
     st.session_state.address = fields
 
 
+def earlier(bench: Workbench) -> dict[str, list[str]] | None:
+    """What the address said, if the visitor came by one that they have since moved on from."""
+    place, fields = st.session_state.get("earlier") or ("", None)
+    return fields if place == bench.identity else None
+
+
+def forget_earlier() -> None:
+    st.session_state.earlier = None
+
+
 def _go(fields: dict[str, list[str]], from_history: bool) -> None:
     desk, place, lesson = session.desk(), fields.pop(_PLACE, [""])[-1], fields.get("lesson", [""])[-1]
-    if session.show_kept(place) or (
-        from_history and lesson and not place and session.show_kept(desk.of_lesson(lesson))
-    ):
+    if session.show_kept(place):
+        is_earlier = fields and not from_history and desk.entries[place].shelved.link != links.link_mark(fields)
+        st.session_state.earlier = (place, fields) if is_earlier else None
+        return
+    if from_history and lesson and not place and session.show_kept(desk.of_lesson(lesson)):
         return
     if lesson or "text" in fields:
-        _follow_link(fields)
+        follow_link(fields)
     elif place and place not in desk.entries:  # one that has expired has a notice of its own
         raise NotFoundError(
             "This address names a program that was closed, or that is open in another browser. An upload never "
@@ -64,7 +76,7 @@ def _go(fields: dict[str, list[str]], from_history: bool) -> None:
         served.open_file()
 
 
-def _follow_link(fields: dict[str, list[str]]) -> None:
+def follow_link(fields: dict[str, list[str]]) -> None:
     """It never changes a program that the visitor has worked on: if none is just as the link says, it opens another."""
     desk = session.desk()
     if session.show_kept(desk.with_link(links.link_mark(fields))):

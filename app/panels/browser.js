@@ -24,6 +24,10 @@ function start() {
   const app = document.querySelector("[data-test-connection-state]");
   const woke = () => app.dataset.testConnectionState === "CONNECTED" && page.report?.("woke", Date.now());
   if (app) new MutationObserver(woke).observe(app, { attributeFilter: ["data-test-connection-state"] });
+  // Another tab may have changed the program meanwhile.
+  const outOfDate = () => stored()?.desk === page.desk && stored().revision > page.revision && page.report("woke", Date.now());
+  addEventListener("storage", () => document.hidden || outOfDate());
+  document.addEventListener("visibilitychange", outOfDate);
   keepHabits();
   return page;
 }
@@ -44,7 +48,7 @@ function keep(data, trigger) {
     if (page.handedIn !== errand) trigger("kept", kept ?? {});
     page.handedIn = errand;
     page.retry = setTimeout(() => ((page.handedIn = null), keep(data, trigger)), 3000);
-  } else if (kept?.desk !== data.keep.desk || kept.revision < data.keep.revision) {
+  } else if (kept?.desk !== data.keep.desk || kept.revision < data.keep.revision || (kept.revision === data.keep.revision && kept.last !== data.keep.last)) {
     try {
       localStorage.setItem(STORE, JSON.stringify(data.keep));
     } catch {
@@ -56,7 +60,7 @@ function keep(data, trigger) {
 export default function ({ data: { json }, setStateValue, setTriggerValue }) {
   const data = JSON.parse(json);
   document.cookie = `${data.cookie}; Path=/; Max-Age=${YEAR}; SameSite=Strict${location.protocol === "https:" ? "; Secure" : ""}`;
-  page.report = setStateValue;
+  Object.assign(page, { report: setStateValue, desk: data.keep.desk, revision: data.keep.revision });
   if (page.moving === data.moved || page.session !== data.session) page.moving = null;
   if (data.address !== null && !page.moving) {
     // The address that the visitor arrived by may say less than the page shows.

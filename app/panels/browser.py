@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import secrets
 from pathlib import Path
 
 import streamlit as st
@@ -19,7 +18,7 @@ _KEY = "browser-state"
 def connect(place: DeltaGenerator) -> None:
     desk, state = session.desk(), st.session_state
     data = {
-        "session": state.setdefault("nonce", secrets.token_hex(4)),
+        "session": session.tab(),
         "cookie": f"{session.COOKIE}={session.secret()}",
         "asks": session.awaits_browser(),
         "known": [desk.identity, *desk.taken_back],
@@ -41,12 +40,12 @@ def connect(place: DeltaGenerator) -> None:
 
 def _take_back() -> None:
     with session.desk().lock:
-        session.desk().take_back(st.session_state[_KEY].get("kept"))
+        session.desk().take_back(session.sent(_KEY, "kept"))
     st.session_state.awaits_browser = False
 
 
 def _move() -> None:
-    match st.session_state[_KEY].get("moved"):
+    match session.sent(_KEY, "moved"):
         case {"query": str(query), "ticket": str(ticket)}:
             st.session_state.moved = ticket
             address.move(query)

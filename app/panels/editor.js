@@ -39,7 +39,7 @@ function build(parent, program) {
   editor.hold(tolerant(() => JSON.parse(sessionStorage.getItem(key))));
   area.addEventListener("input", () => {
     const caret = [...area.value.slice(0, area.selectionEnd)].length; // in characters, as Python counts them
-    editor.hold({ text: area.value, caret, ticket: Math.random().toString(36).slice(2) });
+    editor.hold({ text: area.value, base: editor.marks.text, caret, ticket: Math.random().toString(36).slice(2) });
     number(editor);
   });
   area.addEventListener("blur", send);

@@ -28,7 +28,7 @@ def show(bench: Workbench) -> None:
     _toggles(bench)
     markup.show(markup.hint(_SYNTAX))
     with st.container(horizontal=True, gap="xsmall"):
-        text, name = editing.told(editing.text_with_toggles(bench), bench.version), PurePath(markup.label(bench.name))
+        text, name = editing.download(bench), PurePath(markup.label(bench.name))
         st.download_button("Download the text", text.encode(errors="replace"), f"{name.stem}.sg", on_click="ignore")
         if bench.edited:
             st.button("Discard my edits", on_click=session.guarded(editing.discard_edits), args=(bench,))
@@ -47,15 +47,18 @@ def _editor(bench: Workbench) -> None:
     st.components.v2.component("stopgrad_editor", js=_SCRIPT, css=_STYLE)(
         key=key,
         data={"json": json.dumps(data)},
-        on_typed_change=session.guarded(lambda: _take(bench, st.session_state[key].get("typed"))),
+        on_typed_change=session.guarded(lambda: _take(bench, session.sent(key, "typed"))),
     )
 
 
 def _take(bench: Workbench, typed: Any) -> None:
     match typed:
-        case {"text": str(text), "caret": int(caret), "ticket": str(ticket)}:
+        case {"text": str(text), "caret": int(caret), "ticket": str(ticket), "base": str(base)}:
             st.session_state["typed-ticket"] = ticket
-            edit(bench, text, caret)
+            is_stale = bench.typist not in ("", session.tab()) and bench.typed not in (base, text)
+            edit(bench, text, caret, session.tab())
+            if is_stale:
+                bench.name_last_step("Replaced what was typed in another tab. Undo brings that back.")
 
 
 def _verdict(bench: Workbench) -> None:
@@ -92,5 +95,5 @@ def _notes(bench: Workbench) -> None:
         st.container(key="notes"),
     ):
         for which, widget in (("title", st.text_input), ("question", st.text_area), ("answer", st.text_area)):
-            tell = lambda text, which=which: editing.set_note(bench, which, text)  # noqa: E731
+            tell = lambda text, which=which: editing.set_note(bench, which, text, session.tab())  # noqa: E731
             widget(which.capitalize(), **session.bound(f"{which}-{bench.identity}", getattr(notes, which), tell))

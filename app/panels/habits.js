@@ -10,10 +10,19 @@ function keepHabits() {
   addEventListener("keydown", (event) => event.key === "Escape" && close());
   addEventListener("pointerdown", (event) => event.target.closest?.(".st-key-opening, .st-key-open-menu") || close(), true);
 
-  // Streamlit sends a field's text only when it is left, and an upload cannot be resumed. Leaving asks first.
-  let typingIn = null;
-  addEventListener("input", (event) => (typingIn = event.target.closest?.(".st-key-notes") && event.target));
-  addEventListener("focusout", () => (typingIn = null));
+  // Streamlit sends a field's text only on Ctrl+Enter or when it is left. A pause in the typing should do.
+  let typingIn = null, pause = null;
+  addEventListener("input", ({ target }) => {
+    if (!target.closest?.(".st-key-notes")) return;
+    typingIn = target;
+    clearTimeout(pause);
+    pause = setTimeout(() => {
+      for (const type of ["keydown", "keypress"]) target.dispatchEvent(new KeyboardEvent(type, { key: "Enter", ctrlKey: true, bubbles: true }));
+      typingIn = null;
+    }, 350);
+  });
+
+  // An upload cannot be resumed, so leaving asks first.
   addEventListener("beforeunload", (event) => {
     const pending = document.querySelector('.st-key-opening [data-testid="stFileChip"]');
     if (typingIn?.isConnected || pending || document.querySelector(".st-key-pasted textarea")?.value) event.preventDefault();

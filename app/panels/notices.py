@@ -7,10 +7,11 @@ from functools import partial
 
 import streamlit as st
 
-from panels import markup, session
+from framework.workbench import Workbench
+from panels import address, markup, session
 
 
-def show() -> None:
+def show(bench: Workbench) -> None:
     desk = session.desk()
     with st.container(key="notices", gap="xsmall"):
         if refusal := session.refusal():
@@ -22,6 +23,10 @@ def show() -> None:
                 "keeps. Open the same file again, and its toggles and history come back."
             )
             _line("warning", text, "expired", partial(_forget, [each.identity for each in expired]))
+        if fields := address.earlier(bench):
+            text = "That address is of another version of this program. This is the program as you left it."
+            _line("note", text, "earlier", address.forget_earlier)
+            st.button("Open the address's version too", on_click=session.guarded(address.follow_link), args=(fields,))
         if desk.notices:
             _line("warning", "\n".join(dict.fromkeys(desk.notices)), "notice", desk.notices.clear)
 

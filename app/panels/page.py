@@ -7,7 +7,7 @@ from pathlib import Path
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from framework.workbench import Workbench, editing, words
+from framework.workbench import Workbench, words
 from panels import (
     editor,
     findings,
@@ -58,7 +58,7 @@ def show(bench: Workbench) -> DeltaGenerator | None:
         chosen = session.bound("panel", bench.view.panel, bench.turn_to)
         with st.tabs([*PANELS], **chosen)[[*PANELS].index(bench.view.panel)]:
             with st.container(key="status", gap="xsmall"):
-                notices.show()
+                notices.show(bench)
                 _what_changed(bench)
                 waiting = progress.show(bench)
             PANELS[bench.view.panel](bench)
@@ -101,7 +101,7 @@ def _graph(bench: Workbench) -> None:
 
 def _what_changed(bench: Workbench) -> None:
     lines = bench.what_changed()
-    if lines or bench.action not in ("", editing.EDITED):
+    if lines or (bench.action and not bench.typist):
         kinds = {kind for kind, _ in lines}
         tone = "warning" if "bad" in kinds else "good" if "good" in kinds else "neutral"
         shown = sorted(lines, key=lambda line: line[0] != "bad")[:6] if len(lines) > 6 else lines

@@ -57,5 +57,7 @@ def close_button(bench: Workbench) -> None:
         return
     with st.popover("Close", type="tertiary", key=f"close-{bench.identity}"):
         left = "The sample stays in the list, as it came." if bench.lesson else "It leaves the list."
-        markup.show(markup.paragraph(f"Closing drops its edits, toggles and history for good. {left}"))
+        markup.show(
+            markup.paragraph(f"Closing drops its history. Only a link can bring its edits and toggles back. {left}")
+        )
         st.button("Close this program", type="primary", on_click=session.guarded(session.close), args=(bench,))

@@ -112,4 +112,14 @@ def bound(key: str, value: Any, on_change: Callable[[Any], Any]) -> dict[str, An
     """Arguments for a widget that shows `value`, which lives in the workbench, and reports changes to it."""
     if key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value
-    return {"key": key, "on_change": guarded(lambda: on_change(st.session_state[key]))}
+    return {"key": key, "on_change": guarded(lambda: key in st.session_state and on_change(st.session_state[key]))}
+
+
+def sent(key: str, event: str) -> Any:
+    """What a component reported. Nothing, if Back has taken it off the page meanwhile."""
+    return st.session_state.get(key, {}).get(event)
+
+
+def tab() -> str:
+    """Tells this page from the visitor's others."""
+    return st.session_state.setdefault("tab", new_secret())

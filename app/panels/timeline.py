@@ -38,7 +38,7 @@ def show(bench: Workbench, timeline: Timeline) -> None:
     st.components.v2.component("stopgrad_timeline", js=_SCRIPT, css=assets.read("timeline.css"))(
         key=key,
         data={"json": json.dumps(data)},
-        on_request_change=session.guarded(lambda: _answer(bench, st.session_state[key].get("request"))),
+        on_request_change=session.guarded(lambda: _answer(bench, session.sent(key, "request"))),
     )
 
 

@@ -18,7 +18,7 @@ def uploader(label: str, receive: Callable[[dict[str, bytes]], None]) -> None:
 
     def on_change() -> None:
         # A click that left the browser before the new page arrived still names the files, which are gone by now.
-        if uploads := [each for each in st.session_state[key] or () if isinstance(each, UploadedFile)]:
+        if uploads := [each for each in st.session_state.get(key) or () if isinstance(each, UploadedFile)]:
             take(uploads)
 
     @session.guarded

@@ -51,7 +51,7 @@ def judge(analysis: Analysis, why_no_numbers: str = "nothing was measured") -> R
         ops=sum(len(block.ops) for block in program.blocks),
         diagnostics=attributed(program, found),
         parameters={value.name: _state(analysis, value) for value in analysis.graph.parameters},
-        skipped=[*analysis.skipped, *(program.capture.skipped if program.capture else ())],
+        skipped=[*analysis.skipped, *program.unchecked, *(program.capture.skipped if program.capture else ())],
         notes=[
             *what_if_notes(program),
             *program.notes,

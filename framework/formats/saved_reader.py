@@ -68,6 +68,7 @@ class ManifestReader:
         program.optimized = None if node["optimized"] is None else set(_all(str, node["optimized"]))
         program.without_grad_maker = set(_all(str, node["without_grad_maker"]))
         program.notes = _all(str, node["notes"])
+        program.unchecked = [Skipped(*_all(str, each)) for each in node.get("unchecked", [])]
         program.sources = {name: _a(str, text) for name, text in node["sources"].items()}
         if origin := node["origin"]:
             program.origin = Origin(_a(str, origin["format"]), _a(str, origin["file_name"]), self.member("origin"))

@@ -48,6 +48,7 @@ class ManifestWriter:
             "optimized": None if program.optimized is None else sorted(program.optimized),
             "without_grad_maker": sorted(program.without_grad_maker),
             "notes": program.notes,
+            "unchecked": [[each.check, each.reason] for each in program.unchecked],
             "sources": program.sources,
             "origin": origin and {"format": origin.format, "file_name": origin.file_name},
             "capture": program.capture and self.capture(program.capture),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from framework.ir.capture import Capture, CapturedOp
+from framework.ir.capture import Capture, CapturedOp, Skipped
 from framework.ir.dialect import Dialect
 from framework.ir.dtypes import dtype_name
 from framework.ir.errors import InvalidArgumentError, NotFoundError
@@ -123,9 +123,10 @@ class Program:
         self.random_values: set[str] = set()  # those of them that are seeded stand-ins
         self.loss: str | None = None  # the variable marked as the loss
         self.fetches: list[str] = []
-        self.optimized: set[str] | None = None  # what a captured step's optimizers update, if it has any
+        self.optimized: set[str] | None = None  # what a captured step's optimizers update, or a text's could
         self.without_grad_maker: set[str] = set()  # op types to treat as if they had none
         self.notes: list[str] = []  # what a reader had to assume, for the user
+        self.unchecked: list[Skipped] = []  # what a reader could not model, so that no rule can see it
         self.sources: dict[str, str] = {}  # the text of source files, by the name that ops give
         # Straight from the text form: for each variable whose flag a statement sets, what that says.
         self.flag_statements: dict[str, str] | None = None

@@ -25,7 +25,8 @@ class Notes:
     learning_rate: float = 0.1
 
     def as_comments(self) -> str:
-        fields = {"Title": self.title, "Question": self.question, "Answer": self.answer}
+        told = {"Title": self.title, "Question": self.question, "Answer": self.answer}
+        fields = {key: paragraphs(text) for key, text in told.items()}
         fields |= {"Panel": self.panel} if self.panel != Notes.panel else {}
         fields |= {"Learning rate": str(self.learning_rate)} if self.learning_rate != Notes.learning_rate else {}
         lines = (f"# {key}: {text}".rstrip().replace("\n", "\n#\n#   ") for key, text in fields.items())

@@ -64,7 +64,7 @@ class Workbench:
         self.undone: list[Version] = []
         self.trained: list[Version] = []
         self.action = ""  # the last one, in words
-        self.is_typing = False
+        self.typist = ""  # the field, in some tab, whose typing the last step takes in
         self.view = View(self.version.notes.panel, self.version.notes.learning_rate)
         self._take(self.original.program, self.original.values)
         self._survey()
@@ -78,7 +78,7 @@ class Workbench:
     @property
     def label(self) -> str:
         title = self.version.notes.title
-        return self.lesson.label if self.lesson and title == self.lesson.title else title or self.name
+        return self.lesson.label if self.lesson and title == self.lesson.title else title.strip() or self.name
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -128,7 +128,7 @@ class Workbench:
         return dict(sorted(self.version.flags.items()))
 
     def turn_to(self, panel: str) -> None:
-        self.view.panel, self.is_typing = panel, False
+        self.view.panel, self.typist = panel, ""
 
     def toggle(self, name: str) -> None:
         if self.program.var(name).stop_gradient:
@@ -182,7 +182,7 @@ class Workbench:
         self.undone, self.action = [], action
 
     def name_last_step(self, action: str) -> None:
-        self.version, self.action, self.is_typing = replace(self.version, action=action), action, False
+        self.version, self.action, self.typist = replace(self.version, action=action), action, ""
 
     def undo(self) -> None:
         if self.history:
@@ -202,7 +202,7 @@ class Workbench:
     def show(self, version: Version, program: Program | None = None) -> None:
         """Move to a version, doing only the work that its differences need. If that fails, nothing has changed."""
         last, before, state = self.version, self.now, dict(vars(self))
-        self.version, self.is_typing = version, False
+        self.version, self.typist = version, ""
         if (version.trained_by, version.thresholds, version.moment) == (last.trained_by, last.thresholds, last.moment):
             self.before = None
             return

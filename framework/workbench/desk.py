@@ -64,6 +64,7 @@ class Desk:
         bench = entry.bench if entry and entry.bench else bench
         state = (
             bench.version,
+            [*bench.trained],
             len(bench.history),
             len(bench.undone),
             bench.view.panel,
@@ -74,7 +75,6 @@ class Desk:
             is_work = not bench.is_untouched or not (bench.lesson or bench.served_at)
             entry = self.entries[bench.identity] = DeskEntry(shelve(bench), bench, _size(bench), 0, is_work, state)
             self.revision += 1
-        self.revision += self.last != bench.identity
         self.used = entry.used = time.monotonic()
         self.last = bench.identity
         return bench

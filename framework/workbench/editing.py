@@ -7,9 +7,10 @@ import json
 from collections import Counter
 from dataclasses import replace
 
+from framework.dialects.comments import comment
 from framework.formats.text import read_text
-from framework.ir import EnforceNotMet, InvalidArgumentError
-from framework.teaching.notes import paragraphs, with_notes
+from framework.ir import EnforceNotMet, InvalidArgumentError, words
+from framework.teaching.notes import with_notes
 from framework.workbench.bench import Workbench
 from framework.workbench.original import same_array
 from framework.workbench.state import Mistake, Version
@@ -26,12 +27,12 @@ def open_text(text: str, name: str = "program.sg") -> Workbench:
     return Workbench(read_text(text, name), name, is_upload=False)
 
 
-def edit(bench: Workbench, text: str, caret: int | None = None) -> None:
+def edit(bench: Workbench, text: str, caret: int | None = None, typist: str = "editor") -> None:
     """Typing goes into one step of the history, until the visitor does something else."""
     now = bench.version
     if now.text is None or text == bench.typed:
         return
-    goes_on = bench.is_typing and len(text) > len(bench.typed) - LARGE_CUT
+    goes_on = bench.typist == typist and len(text) > len(bench.typed) - LARGE_CUT
     try:
         if text == now.text:
             bench.step_to(replace(now, draft=None), EDITED, goes_on)
@@ -45,28 +46,31 @@ def edit(bench: Workbench, text: str, caret: int | None = None) -> None:
             bench.step_to(replace(version, text=text, draft=None, given=given), EDITED, goes_on, program)
     except EnforceNotMet as error:
         bench.step_to(replace(now, draft=Mistake(text, getattr(error, "line", None), error.message)), EDITED, goes_on)
-    bench.is_typing = True
+    bench.typist = typist
 
 
 def discard_edits(bench: Workbench) -> None:
-    bench.is_typing = False
+    bench.typist = ""
     edit(bench, bench.original.version.text or "")
     bench.name_last_step("Discarded the edits.")
 
 
 def write_toggles(bench: Workbench) -> None:
     """Make the toggles part of the text."""
-    bench.is_typing = False
+    bench.typist = ""
     edit(bench, text_with_toggles(bench))
     bench.name_last_step("Wrote the toggles into the text.")
 
 
-def set_note(bench: Workbench, which: str, text: str) -> None:
+def set_note(bench: Workbench, which: str, text: str, typist: str = "editor") -> None:
     """`which` is title, question or answer."""
     if len(text) > LONGEST_NOTE:
         raise InvalidArgumentError(f"The {which} may have {LONGEST_NOTE:,} characters, and this has {len(text):,}.")
-    notes = replace(bench.version.notes, **{which: paragraphs(text)})  # type: ignore[arg-type]
-    bench.step_to(replace(bench.version, notes=notes), f"Changed the {which}.")
+    notes, typist = bench.version.notes, f"{which} {typist}"
+    goes_on = bench.typist == typist and len(text) > len(getattr(notes, which)) - LARGE_CUT
+    version = replace(bench.version, notes=replace(notes, **{which: text}))  # type: ignore[arg-type]
+    bench.step_to(version, f"Changed the {which}.", goes_on)
+    bench.typist = typist
 
 
 def toggle_lines(bench: Workbench) -> list[str]:
@@ -88,6 +92,15 @@ def toggle_lines(bench: Workbench) -> list[str]:
 def text_with_toggles(bench: Workbench) -> str:
     lines = toggle_lines(bench)
     return "\n".join([bench.typed.rstrip(), *lines, ""]) if lines else bench.typed
+
+
+def download(bench: Workbench) -> str:
+    """The text form has no way to say a what-if, so a comment does."""
+    text, types = text_with_toggles(bench), sorted(bench.version.without_grad_maker)
+    if types:
+        remark = comment(f"Not in this text: the what-if that {words.listing(types)} had no grad maker.")
+        text = f"{text.rstrip()}\n{remark}\n"
+    return told(text, bench.version)
 
 
 def told(text: str, version: Version) -> str:

@@ -28,7 +28,7 @@ def train(bench: Workbench, steps: int, rate: float) -> None:
         if len(versions) < MOST_CURVES and all(version.trained_by != each.trained_by for each in versions.values()):
             versions[name] = version
     bench.trained = [*(each for each in bench.trained if each.trained_by != now.trained_by), now][-MOST_CURVES:]
-    bench.is_typing = False
+    bench.typist = ""
 
     def work(progress: Progress) -> list[Curve]:
         curves: list[Curve] = []

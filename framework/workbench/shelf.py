@@ -81,14 +81,16 @@ def wake(shelved: Shelved, reopened: Workbench | None = None) -> tuple[Workbench
         bench = reopened or _opened(shelved, data)
         bench.identity = reopened.identity if reopened else shelved.identity
         texts = [bench.version.text if text is None else str(text) for text in data["texts"]]
-        past, (now,), undone = (
-            [_version(each, texts, bench.original) for each in data[key]] for key in ("history", "now", "undone")
+        past, (now,), undone, trained = (
+            [_version(each, texts, bench.original) for each in data[key]]
+            for key in ("history", "now", "undone", "trained")
         )
         try:
             bench.show(now)
         except EnforceNotMet:  # under this server's limits it does not load, but its text is still the visitor's
             edit(bench, now.text or "")
         bench.history.extend(past)
+        bench.trained = trained
         bench.undone, bench.before, view = undone, None, data["view"]
         bench.view = View(_panel(view["panel"]), read_rate(view["rate"]), read_steps(view["steps"]))
         return bench, bool(data["had_values"]) and reopened is None
@@ -112,8 +114,9 @@ def _packed(bench: Workbench, whole: bool, with_text: bool) -> str:
         text = texts.setdefault(version.text if with_text else None, len(texts))
         return fields | {"text": text, "without_grad_maker": sorted(version.without_grad_maker)}
 
-    steps = {"history": bench.history if whole else (), "now": [bench.version], "undone": bench.undone if whole else ()}
-    data: Json = {key: [*map(plain, versions)] for key, versions in steps.items()}
+    past = {"history": bench.history, "undone": bench.undone, "trained": bench.trained}
+    data: Json = {key: [*map(plain, versions if whole else ())] for key, versions in past.items()}
+    data["now"] = [plain(bench.version)]
     data |= {
         "texts": [*texts],
         "name": bench.name,

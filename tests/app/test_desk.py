@@ -11,7 +11,7 @@ import pytest
 from framework import EnforceNotMet, ResourceExhaustedError
 from framework.formats import load
 from framework.teaching.lessons import lessons
-from framework.workbench import Desk, Visitors, Workbench, edit, editing, links, open_text
+from framework.workbench import Desk, Visitors, Workbench, edit, editing, links, open_text, train
 from framework.workbench.packing import pack, unpack
 from tests.app.test_versions import THREE, stopped
 
@@ -35,6 +35,7 @@ def worked_on():
     edit(bench, THREE + "half a line (")
     bench.toggle("W")
     bench.undo()
+    train(bench, 2, 0.1)
     bench.turn_to("Train")
     bench.view.rate = 0.5
     return bench
@@ -45,7 +46,7 @@ def test_a_text_program_comes_back_whole():
     bench = desk.open(worked_on())
     again = after_a_restart(desk).get(bench.identity)
     assert (again.version, again.history, again.undone) == (bench.version, bench.history, bench.undone)
-    assert (again.view, again.report) == (bench.view, bench.report)
+    assert (again.view, again.report, again.trained) == (bench.view, bench.report, [bench.version])
 
 
 def test_what_the_first_form_kept_still_opens():

@@ -171,3 +171,11 @@ def test_one_toggle_clears_a_whole_no_grad_block():
     bench = stopped(text, "a")
     assert bench.flags() == {"a": False, "b": False} and codes(settled(bench)) == []
     assert diagnose(read_text(editing.text_with_toggles(bench), "a.sg")).findings == []
+
+
+def test_typing_in_another_tab_is_a_step_of_its_own():
+    bench = open_text(THREE)
+    edit(bench, THREE + "# one", typist="first tab")
+    edit(bench, THREE + "# two", typist="second tab")
+    bench.undo()
+    assert bench.typed == THREE + "# one"

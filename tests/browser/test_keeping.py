@@ -117,7 +117,7 @@ def test_a_connection_that_drops_for_longer_than_the_session_lives(page, expect,
         expect(heading(page)).to_contain_text("mine.sg")
         expect(switch(page, "h#3")).to_have_class(ON)
         press(page, "Undo")
-        expect(editor(page)).to_have_value(THREE)
+        expect(editor(page)).to_have_value(re.compile("tanh"))
 
 
 def test_a_restart_keeps_text_programs_and_says_which_upload_is_gone(page, expect, stop, write):
@@ -150,8 +150,7 @@ def test_a_teachers_link_opens_the_same_page_for_a_second_visitor(new_page, app_
     write(teacher, THREE, "h#3")
     for field, text in (("Title", "三 products"), ("Question", question), ("Answer", "Only\nonce.")):
         teacher.get_by_label(field, exact=True).fill(text)
-        teacher.get_by_label(field, exact=True).blur()
-        expect(teacher.locator(".sg-changes")).to_contain_text(f"Changed the {field.lower()}.")
+    expect(heading(teacher)).to_contain_text("once.")  # with the caret still in that field
     stop(teacher, "h#3")
     turn_to(teacher, "Train")
     expect(teacher).to_have_url(re.compile("panel=Train"))
@@ -237,3 +236,34 @@ def test_a_refusal_is_seen_on_a_phone(new_page, app_url, expect):
     page = visit(new_page(390, 844), app_url)
     upload(page, held("model.pt", b"PK\x03\x04" + b"\0" * 26 + b"archive/data.pkl"))
     expect(page.locator(".sg-refusal")).to_be_in_viewport(ratio=1)
+
+
+def test_back_in_the_middle_of_typing_loses_nothing(page, app_url, expect):
+    press(visit(page, f"{app_url}/?lesson=chain_rule"), "New")
+    editor(page).fill(THREE)
+    page.go_back()
+    expect(heading(page)).to_contain_text("The chain rule")
+    page.go_forward()
+    expect(page.locator(".canvas")).to_contain_text("h#3")
+
+
+def test_a_second_tab_follows_the_first(page, app_url, expect, stop, write):
+    press(visit(page, app_url), "New")
+    expect(page).to_have_url(re.compile("open="))
+    second = visit(page.context.new_page(), page.url)
+    write(page, THREE, "h#3")
+    stop(page, "h#3")
+    expect(editor(second)).to_have_value(THREE)
+    expect(switch(second, "h#3")).to_have_class(ON)
+
+
+def test_an_earlier_address_of_an_open_program_is_offered_beside_it(page, app_url, expect, stop):
+    press(visit(page, app_url), "New")
+    stop(page, "w")
+    expect(page).to_have_url(re.compile("stop=w"))
+    earlier = page.url
+    press(page, "Reset")
+    expect(switch(page, "w")).to_have_class(OFF)
+    expect(switch(visit(page, earlier), "w")).to_have_class(OFF)
+    press(page, "Open the address's version too")
+    expect(switch(page, "w")).to_have_class(ON)

@@ -282,3 +282,38 @@ def test_the_floors_that_the_lessons_on_losses_give(name, old, new, floor):
 
     assert floor < last_loss(lessons()[name].code) < floor + 0.02
     assert last_loss(lessons()[name].code.replace(old, new)) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("weight", "is_lost"),
+    [
+        ("torch.randn(3, requires_grad=True) * 0.01", True),
+        ("nn.Parameter(torch.randn(3)) / 10", True),
+        ("torch.randn(3, requires_grad=True).double()", True),
+        ("(torch.randn(3) * 0.01).requires_grad_()", False),
+        ("nn.Parameter(torch.randn(3) * 0.01)", False),
+        ("v * 0.01", False),
+        ("nn.Linear(2, 3, bias=False)(torch.ones(2))", False),
+    ],
+)
+def test_a_weight_that_is_no_leaf_is_found(weight, is_lost):
+    text = f"v = torch.ones(3, requires_grad=True)\nw = {weight}\nloss = (w * v).square().sum()"
+    found = [(each.code, each.source.line) for each in framework.diagnose(read_text(text, "a.sg")).findings]
+    assert found == [("not-in-optimizer", 2)] * is_lost
+
+
+@pytest.mark.parametrize(
+    ("text", "check"),
+    [
+        ("w = torch.ones(2, requires_grad=True)\nh = w.exp()\nh += 1\nloss = h.sum()", "overwritten-variable"),
+        ("w = np.ones(2)\nloss = np.sum(w * 2)", "gradients"),
+    ],
+)
+def test_what_the_reader_cannot_model_is_no_all_clear(text, check):
+    program = framework.formats.load_files({"saved": framework.formats.to_bytes(read_text(text, "a.sg"))})
+    assert str(framework.diagnose(program)).endswith(f"not checked: {check}.")
+
+
+def test_detach_in_place_cuts_the_tensor_and_writes_nothing():
+    text = "w = torch.ones(2, requires_grad=True)\nh = w * 2\nh.detach_()\nloss = (h * 3).sum()"
+    assert [each.code for each in framework.diagnose(read_text(text, "a.sg")).findings] == ["loss-has-no-gradient"]

@@ -29,13 +29,21 @@ RULE = Rule(
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
     program = analysis.program
-    held = program.optimized if program.capture else _held_or_new(program)
+    is_text = program.capture is None and program.optimized is not None
+    held = program.optimized if program.capture or is_text else _held_or_new(program)
     if held is None:
         if program.capture:
             analysis.skip(RULE.code, "no optimizer was captured")
         return
     left_out = [value for value in analysis.learners if value in analysis.reach.intended and value.name not in held]
-    if left_out:
+    for value in left_out if is_text else ():
+        yield RULE.finding(
+            f"This line's result is no leaf, so it gets no .grad; the nameless leaf '{value.name}' gets it",
+            help="No toggle helps. Require the gradient last, as in (torch.randn(3) * 0.01).requires_grad_().",
+            source=value.var.source,
+            parameters=[value.name],
+        )
+    if left_out and not is_text:
         names = [value.name for value in left_out]
         yield RULE.finding(
             words.subject(names, "gets", "get") + " a gradient that no optimizer applies",

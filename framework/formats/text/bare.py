@@ -42,6 +42,8 @@ def call(name: str, arguments: list[Any], keywords: dict[str, Any], targets: Seq
         return draft().block.var(arguments[0])
     if draft().names_a_library and not keywords and (number := _as_python(name, arguments)) is not None:
         return number
+    if draft().names_a_library and name in ("max", "min") and any(isinstance(each, Variable) for each in arguments[1:]):
+        raise InvalidArgumentError(f"Python's {name} chooses while it runs. Write {name}imum(a, b), or x.clamp(...).")
     result = _append(name, arguments, keywords, targets, unpack)
     note_difference(name, result)
     return result

@@ -226,7 +226,8 @@ class Draft:
 
     def overwrite(self, old: Variable, new: Variable) -> None:
         """From here on, every name for `old` means `new`."""
-        self._overwritten.update(dict.fromkeys(self._sharing.get(old, ()), self.source.line))
+        if new not in (sharing := self._sharing.get(old, [])):  # detach_() and squeeze_() write no element
+            self._overwritten.update(dict.fromkeys(sharing, self.source.line))
         self._overwritten[old] = new
 
     def latest(self, var: Variable) -> Variable:

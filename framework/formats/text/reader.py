@@ -12,6 +12,7 @@ from framework.formats.text.draft import Draft, drafting
 from framework.formats.text.errors import BeyondSubset, TextError
 from framework.formats.text.statements import StatementReader
 from framework.ir import Program
+from framework.ir.capture import Skipped
 from framework.ir.program import program_guard
 
 _CALL = re.compile(
@@ -48,12 +49,15 @@ def read_text(text: str, file_name: str) -> Program:
         program.loss = reader.loss_name()
         program.flag_statements = {var.name: said for var, said in reader.flag_statements.items()}
         draft.drop_spent()
+        if reader.nameless_leaves:
+            program.optimized = {var.name for var in program.all_parameters() if var not in reader.nameless_leaves}
         if draft.libraries and all(
             each.stop_gradient and not each.is_parameter for each in program.list_vars() if each.source
         ):
             draft.note(
                 "no weights", "Nothing requires a gradient. Pass requires_grad=True, or set w.stop_gradient = False."
             )
+            program.unchecked.append(Skipped("gradients", "nothing requires one"))
     if not program.global_block().ops:
         last = len(text.rstrip().split("\n"))
         raise TextError(last, f"The program has no op. Add one, such as loss = mean(x). {advice}")

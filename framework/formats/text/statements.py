@@ -17,6 +17,7 @@ class StatementReader(Evaluator):
     def __init__(self, draft: Draft, file_name: str, lines: list[str]) -> None:
         super().__init__(draft)
         self.file_name, self.lines = file_name, lines
+        self.nameless_leaves: set[Variable] = set()
         self.flag_statements: dict[Variable, str] = {}
 
     def read_all(self, statements: list[ast.stmt]) -> None:
@@ -84,6 +85,7 @@ class StatementReader(Evaluator):
         match target:
             case ast.Name(name):
                 self.names[name] = self.evaluate(value, [name])
+                self.nameless_leaves.update(flags.leaf_lost_in(self.names[name]))
             case ast.Tuple(parts) | ast.List(parts) if all(isinstance(part, ast.Name) for part in parts):
                 result = self.evaluate(value, [ast.unparse(part) for part in parts], unpack=True)
                 self.bind(target, self.named(result, [ast.unparse(part) for part in parts], unpack=True))

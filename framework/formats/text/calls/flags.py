@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from framework.backward.append import gradients
@@ -93,6 +94,22 @@ def as_parameter(x: Variable, learns: Any = True) -> Variable:
 
 def parameter(x: Any, learns: Any = True) -> Variable:
     return as_parameter(copy_of(tensor(x)), learns)
+
+
+def leaf_lost_in(assigned: Any) -> list[Variable]:
+    """As in `w = torch.randn(3, requires_grad=True) * 0.01`, where the name goes to a result and the leaf has none."""
+    current = draft()
+    if not isinstance(assigned, Variable) or assigned.is_parameter or current.libraries.get(assigned) != "torch":
+        return []
+    makers = [current.producers.get(assigned)]
+    for op in makers:  # only through this statement's own ops, which keeps a long text linear
+        inputs = [current.block.var(name) for name in op.input_names] if op else []
+        if not all(each in current.fresh for each in inputs):
+            return []
+        makers += [current.producers.get(each) for each in inputs]
+    weights = [each for each in current.leaves_behind(assigned) if each.trainable]
+    is_one_weight = len(weights) == 1 and weights[0] in current.fresh and current.needs_gradient(assigned)
+    return weights if is_one_weight and math.prod(shape(weights[0])) == math.prod(shape(assigned)) else []
 
 
 def backward(loss: Any, gradient: Any = None) -> None:

@@ -8,6 +8,7 @@ from framework.formats.text.calls import arranging
 from framework.formats.text.calls.emitting import cast, is_float, shape, tensor
 from framework.formats.text.draft import draft
 from framework.ir import Variable
+from framework.ir.capture import Skipped
 from framework.ops.checks import require
 
 _KEEP_THEIR_OUTPUT = ("relu", "sigmoid", "tanh", "exp", "sqrt", "rsqrt", "softmax", "log_softmax", "reciprocal")
@@ -47,6 +48,10 @@ def write(old: Any, new: Variable) -> Variable:
             f"PyTorch overwrites '{old.name}' here, and its backward() fails if it needs the old value. "
             "stopgrad makes a new variable, and does not check that.",
         )
+        if not any(each.check == "overwritten-variable" for each in current.program.unchecked):
+            current.program.unchecked.append(
+                Skipped("overwritten-variable", f"line {current.source.line} writes in place")
+            )
     require(is_float(old) or not is_float(new), f"'{old.name}' holds {old.dtype}, so floats cannot be written into it.")
     new = cast(new, current.dtype(old))
     current.overwrite(old, new)
