@@ -98,3 +98,11 @@ def check_acyclic(block: Block, feeds: Set[str]) -> None:
             if mask & own_bit.pop(name, 0) and not in_place:
                 raise FormatError(f"The program is cyclic: {op.place} computes {name!r} from itself. {_REMEDY}")
             depends_on[name] = mask
+
+
+def check_calls(program: Program) -> None:
+    """A module's call is listed after its caller's, so following the callers always ends."""
+    named = [(call.caller, number) for number, call in enumerate(program.calls)]
+    named += [(op.call, len(program.calls)) for op in program.all_ops()]
+    if any(number is not None and not 0 <= number < end for number, end in named):
+        raise FormatError("This file names a call of a module that it does not list. Save it again.")

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 
 from framework.dialects import TORCH
 from framework.formats import saved
+from framework.formats.integrity import check_calls
 from framework.ir import FreshNames, GradState, Operator, Program, Slot, Source, Stop, Variable
 from framework.ir.capture import Capture, CapturedOp, EarlierBackward, Signature, Skipped
 from framework.ir.dtypes import ITEM_SIZE
+from framework.ir.operator import ModuleCall
 from framework.measure.measurements import Measurements, Stats
 from framework.measure.watched import Tables, WatchedRun
 from framework.ops.pytorch.kinds import call_kind
@@ -84,6 +86,8 @@ class _GraphReader:
         graph, program = self.graph, self.program
         for op in graph.ops:
             self._append(op)
+        program.calls = [ModuleCall(call.module.replace(".", "/"), call.caller) for call in graph.calls]
+        check_calls(program)
         program.loss = self._name(graph.loss)
         reason = "a Python number joins the loss at {}, and it may have been a tensor"
         skipped = tuple(Skipped("dead-loss-term", reason.format(self._sources[site])) for site in graph.unfollowed)
@@ -127,11 +131,8 @@ class _GraphReader:
             kind="cast" if "float" not in result.dtype and name in ("to", "long", "int", "bool") else kind,
         )
         earlier = None if seen.earlier is None else EarlierBackward(self._sources.get(seen.earlier), seen.freed)
-        op.captured, op.scope, op._index = (
-            CapturedOp(signature, (), earlier),
-            seen.module.replace(".", "/"),
-            len(self.block.ops),
-        )
+        op.captured, op._index = CapturedOp(signature, (), earlier), len(self.block.ops)
+        op.scope, op.call = seen.module.replace(".", "/"), seen.call
         self.block.ops.append(op)
 
     def _name(self, number: int) -> str:

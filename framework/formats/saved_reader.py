@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 from framework.dialects import TORCH
 from framework.formats.arrays import from_bytes, numpy_dtype
 from framework.formats.files import File
-from framework.formats.integrity import check_blocks
+from framework.formats.integrity import check_blocks, check_calls
 from framework.ir import (
     Block,
     Dialect,
@@ -25,7 +25,7 @@ from framework.ir import (
     limits,
 )
 from framework.ir.capture import Capture, CapturedOp, EarlierBackward, Overwrite, Signature, Skipped
-from framework.ir.operator import Role
+from framework.ir.operator import ModuleCall, Role
 from framework.ir.proto import parse_proto
 from framework.ir.variable import VariableKind
 
@@ -61,6 +61,8 @@ class ManifestReader:
                     idx, index = op_node["forward"]
                     op.forward = program.blocks[idx].ops[index]
         _check_links(program)
+        program.calls = [ModuleCall(_a(str, scope), _maybe(int, caller)) for scope, caller in node.get("calls", [])]
+        check_calls(program)
         program.values = {name: self.value(value) for name, value in node["values"].items()}
         program.random_values = set(_all(str, node["random_values"]))
         program.loss = _maybe(str, node["loss"])
@@ -120,6 +122,7 @@ class ManifestReader:
             blocks=tuple(_all(int, node.get("blocks", []))),
             captured=self.captured(node, attrs) if is_captured else None,
             _index=index,
+            call=_maybe(int, node.get("call")),
         )
 
     def captured(self, node: Json, attrs: dict[str, Any]) -> CapturedOp:

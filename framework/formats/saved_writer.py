@@ -51,7 +51,7 @@ class ManifestWriter:
             "sources": program.sources,
             "origin": origin and {"format": origin.format, "file_name": origin.file_name},
             "capture": program.capture and self.capture(program.capture),
-        }
+        } | _set_fields(calls=[[call.scope, call.caller] for call in program.calls] or None)
         tensors = [{"dtype": _dtype(tensor), "shape": list(tensor.shape)} for _, tensor in self.tensors.values()]
         return {**manifest, "tensors": tensors, "frames": list(self.frames), "stacks": list(self.stacks)}
 
@@ -99,6 +99,7 @@ class ManifestWriter:
             role=op.role != "forward" and op.role,
             source=self.source(op.source),
             scope=op.scope or None,
+            call=op.call,
             blocks=op.blocks or None,
             forward=_position(op.forward),
             earlier_backward=earlier and _set_fields(source=self.source(earlier.source), freed=earlier.freed),

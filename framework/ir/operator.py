@@ -32,6 +32,7 @@ class Operator:
     forward: Operator | None = field(default=None, repr=False)  # the op that a grad op differentiates
     captured: CapturedOp | None = field(default=None, repr=False)
     _index: int = field(default=0, repr=False)
+    call: int | None = field(default=None, repr=False)  # the innermost of `Program.calls` that ran it
 
     @property
     def index(self) -> int:
@@ -59,6 +60,14 @@ class Operator:
 
     def __str__(self) -> str:
         return f"{_spell(self.outputs)} <- {self.type}({_spell(self.inputs)})"
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleCall:
+    """One call of a module. A module that is called twice has one scope and two of these."""
+
+    scope: str
+    caller: int | None  # an earlier one of `Program.calls`
 
 
 @dataclass(frozen=True)

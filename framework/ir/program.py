@@ -15,7 +15,7 @@ from framework.ir.dialect import Dialect
 from framework.ir.dtypes import dtype_name
 from framework.ir.errors import InvalidArgumentError, NotFoundError
 from framework.ir.names import FreshNames
-from framework.ir.operator import Operator, Role, Slots
+from framework.ir.operator import ModuleCall, Operator, Role, Slots
 from framework.ir.source import calling_line
 from framework.ir.variable import Variable, VariableKind
 
@@ -131,6 +131,7 @@ class Program:
         self.flag_statements: dict[str, str] | None = None
         self.origin: Origin | None = None
         self.capture: Capture | None = None
+        self.calls: list[ModuleCall] = []  # of a PyTorch step's modules
         # The watched run that this is one step of, and the variables that were stopped in it.
         self.run: Any = None
         self.run_flags: frozenset[str] = frozenset()
@@ -229,7 +230,7 @@ def _copy_op(op: Operator, block: Block) -> Operator:
     outputs = {slot: names.copy() for slot, names in op.outputs.items()}
     return Operator(
         block, op.type, inputs, outputs, op.attrs.copy(), op.role, op.source, op.scope, op.blocks, op.forward,
-        op.captured, op._index,
+        op.captured, op._index, op.call,
     )  # fmt: skip
 
 

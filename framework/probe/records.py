@@ -88,6 +88,13 @@ class SeenOp:
     args: dict[str, int] = field(default_factory=dict)  # ignore_index and dim
     earlier: int | None = None  # the site of a backward call that has been through it, or -1 if that is unknown
     freed: bool = False
+    call: int | None = None  # of its module, among the graph's calls
+
+
+@dataclass
+class SeenCall:
+    module: str
+    caller: int | None  # an earlier one of the graph's calls
 
 
 @dataclass
@@ -101,6 +108,7 @@ class SeenGraph:
     loss: int
     bypasses: list[int] = field(default_factory=list)  # where a replicated model was called without its wrapper
     unfollowed: list[int] = field(default_factory=list)  # where a Python number of unknown origin joined the loss
+    calls: list[SeenCall] = field(default_factory=list)
 
 
 @dataclass

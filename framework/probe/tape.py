@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .records import SeenOp, SeenValue
+from .records import SeenCall, SeenOp, SeenValue
 
 _MOST_CUT_OFF = 20_000  # ops behind cuts that one graph shows
 
@@ -41,11 +41,19 @@ class Observed:
 
 
 @dataclass(eq=False, slots=True)
+class Entered:
+    """One call of a module. It does not hold the module, which the script may want freed."""
+
+    path: str
+    caller: Entered | None
+
+
+@dataclass(eq=False, slots=True)
 class Operation:
     name: str
     inputs: list[Observed]
     site: int | None
-    module: str
+    inside: Entered | None
     order: int
     outputs: list[Observed] = field(default_factory=list)
     barred: list[Observed] = field(default_factory=list)
@@ -82,8 +90,10 @@ def choose_ops(loss: Observed, recent: Iterable[Operation], since: int) -> list[
     return sorted({*live, *cut_off, *unused}, key=lambda op: op.order)
 
 
-def numbered(ops: list[Operation], loss: Observed) -> tuple[dict[Observed, int], list[SeenOp]]:
+def numbered(ops: list[Operation], loss: Observed) -> tuple[dict[Observed, int], list[SeenOp], list[SeenCall]]:
     numbers: dict[Observed, int] = {}
+    calls: dict[Entered | None, int] = {}
+    seen_calls: list[SeenCall] = []
 
     def number(values: list[Observed]) -> list[int]:
         return [numbers.setdefault(value, len(numbers)) for value in values]
@@ -91,10 +101,18 @@ def numbered(ops: list[Operation], loss: Observed) -> tuple[dict[Observed, int],
     seen = []
     for op in ops:
         inputs, barred = number(op.inputs), number(op.barred)
-        facts = (op.site, op.module, op.state, barred, op.args, op.earlier, op.freed)
+        new, entered = [], op.inside
+        while entered is not None and entered not in calls:
+            new.append(entered)
+            entered = entered.caller
+        for entered in reversed(new):
+            calls[entered] = len(seen_calls)
+            seen_calls.append(SeenCall(entered.path, calls.get(entered.caller)))
+        module = op.inside.path if op.inside else ""
+        facts = (op.site, module, op.state, barred, op.args, op.earlier, op.freed, calls.get(op.inside))
         seen.append(SeenOp(op.name, inputs, number(op.outputs), *facts))
     number([loss])
-    return numbers, seen
+    return numbers, seen, seen_calls
 
 
 def _order(value: Observed) -> int:

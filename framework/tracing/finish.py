@@ -66,7 +66,7 @@ def finish(calls: Calls, loss: TapeValue, made: list[BackwardCall], skipped: Ite
     records = _in_order([*records, *(each.by for found in overwrites.values() for each in found)])
     for record in records:
         _settle_gradient(record, recorder.trials)
-        module = record.module
+        module = record.inside.module if record.inside else None
         if module is not None and (private.backward_hooks(module) or private.backward_pre_hooks(module)):
             record.inexact = "its module has a backward hook, which may change the gradient"
     _freeze_late(recorder, call_of)

@@ -221,7 +221,7 @@ class Functions:
         record = result.producer
         assert record is not None
         record.outputs, record.no_grad = {"out": [result]}, {"result", "saved"}
-        record.module = value.producer.module if value.producer else None
+        record.inside = value.producer.inside if value.producer else None
         try:
             record.args["gradients"] = self._try(record, [given], run, [0])
         except Exception as error:

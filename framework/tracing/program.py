@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from framework.dialects import TORCH
 from framework.ir import EMPTY, FreshNames, Operator, Program, Slot, Slots, Variable
 from framework.ir.capture import CapturedOp, Overwrite, Signature
+from framework.ir.operator import ModuleCall
 from framework.tracing.aliases import Aliases
 from framework.tracing.finish import Finished, LostTensor
 from framework.tracing.owners import Owners
-from framework.tracing.tape import Record, TapeValue, as_list, dtype_name
+from framework.tracing.tape import Record, RunningModule, TapeValue, as_list, dtype_name
 
 
 def build_program(step: Finished, owners: Owners, aliases: Aliases) -> Program:
@@ -26,6 +27,7 @@ class _Builder:
         self.program = Program(TORCH)
         self.block = self.program.global_block()
         self.names: dict[TapeValue, str] = {}
+        self._calls: dict[RunningModule, int] = {}
         self._taken: set[str] = set()
         self._fresh = FreshNames(self._taken, "_", first=0)
 
@@ -112,10 +114,24 @@ class _Builder:
         attrs = {"args": args} if args else {}
         op = Operator(self.block, record.type, self._slots(inputs), self._slots(record.outputs), attrs)
         op.source, op._index = record.source, len(self.block.ops)
-        if record.module is not None:
-            op.scope = self.owners.scopes.get(record.module, type(record.module).__name__)
+        if record.inside is not None:
+            op.call = self._number(record.inside)
+            op.scope = self.program.calls[op.call].scope
         self.block.ops.append(op)
         return op
+
+    def _number(self, innermost: RunningModule) -> int:
+        new, running = [], innermost
+        while running not in self._calls:
+            new.append(running)
+            if running.caller is None:
+                break
+            running = running.caller
+        for running in reversed(new):
+            scope = self.owners.scopes.get(running.module, type(running.module).__name__)
+            self._calls[running] = len(self.program.calls)
+            self.program.calls.append(ModuleCall(scope, self._calls[running.caller] if running.caller else None))
+        return self._calls[innermost]
 
     def _slots(self, slots: dict[str, Any]) -> Slots:
         return {

@@ -107,7 +107,7 @@ class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
         tensors = [tensor for value in given.values() for tensor in _tensors(value)]
         if any(tensor.is_meta or private.local_part(tensor) is not tensor for tensor in tensors):
             return False  # torch is only working out a shape, or a shard is being set up
-        if not self.only_model or self.tape.modules or self.round_trips.operands or schema.name == "lift_fresh":
+        if not self.only_model or self.tape.inside or self.round_trips.operands or schema.name == "lift_fresh":
             return True
         if self.round_trips.stray or any(self.aliases.is_stray(tensor) for tensor in tensors):
             return True
@@ -205,7 +205,7 @@ class Recorder(private.plain_dispatch_mode()):  # type: ignore[misc]
             optional=self.round_trips.in_arithmetic,
             stray=self.round_trips.stray,
         )
-        record.module = forward.module if forward else record.module
+        record.inside = forward.inside if forward else record.inside
         record.bias = _bias(schema, given, self.call)
         return record
 

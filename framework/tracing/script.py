@@ -174,7 +174,7 @@ class _Script:
         used = {value.tensor: None for record in step.records for value in record.reads if value.tensor is not None}
         used |= owners.optimized or {}
         order = {tensor: number for number, tensor in enumerate(used)}
-        called = {record.module for record in step.records}
+        called = {record.inside.module for record in step.records if record.inside}
         roots = [root for root in self._roots if any(tensor in used for tensor in root.parameters())]
         # A wrapper or a slice of a model holds the same weights again.
         roots.sort(key=lambda root: (-len([*root.parameters()]), called.isdisjoint(root.modules())))

@@ -59,13 +59,21 @@ TapeSlots = dict[str, Any]
 
 
 @dataclass(eq=False, slots=True)
+class RunningModule:
+    """One call of a module."""
+
+    module: nn.Module
+    caller: RunningModule | None
+
+
+@dataclass(eq=False, slots=True)
 class Record:
     type: str
     inputs: TapeSlots
     outputs: TapeSlots
     args: dict[str, Any]
     source: Source | None
-    module: nn.Module | None
+    inside: RunningModule | None
     order: int
     overload: str = ""
     kind: str = ""
@@ -152,7 +160,7 @@ class Tape:
     def __init__(self, frames: Frames, most_records: int | None = None) -> None:
         self.frames = frames
         self.records: deque[Record] = deque(maxlen=most_records)
-        self.modules: list[nn.Module] = []  # those whose forward is running, outermost first
+        self.inside: RunningModule | None = None  # the innermost module whose forward is running
         self.epoch = 0
         self.clock = itertools.count()
 
@@ -167,9 +175,8 @@ class Tape:
     def add(
         self, type: str, inputs: TapeSlots, outputs: TapeSlots, source: Source | None = None, **fields: Any
     ) -> Record:
-        module = self.modules[-1] if self.modules else None
-        args = fields.pop("args", {})
-        record = Record(type, inputs, outputs, args, source or self.frames.here(), module, next(self.clock), **fields)
+        args, source = fields.pop("args", {}), source or self.frames.here()
+        record = Record(type, inputs, outputs, args, source, self.inside, next(self.clock), **fields)
         reads = list(values_in(held for slot, held in inputs.items() if slot not in record.no_grad))
         tracked, live = any(value.tracked for value in reads), any(value.live for value in reads)
         stray = None if live else next((value.stray for value in reads if value.stray), None)

@@ -23,6 +23,7 @@ from framework.ir import InvalidArgumentError
 from framework.probe import private
 from framework.tracing.calls import Calls
 from framework.tracing.shards import is_sharding
+from framework.tracing.tape import RunningModule
 
 _one_at_a_time = threading.RLock()  # the patches below are the whole process's
 _watching = threading.local()
@@ -181,13 +182,13 @@ def _enter_module(module: nn.Module, args: Any) -> None:
                 module.initialize_parameters(*args)
         calls.recorder.wake()
         calls.shards.look_at(module)
-        calls.tape.modules.append(module)
+        calls.tape.inside = RunningModule(module, calls.tape.inside)
 
 
 def _leave_module(module: nn.Module, args: Any, result: Any) -> None:
-    if (calls := _current()) and calls.tape.modules and calls.tape.modules[-1] is module:
+    if (calls := _current()) and calls.tape.inside and calls.tape.inside.module is module:
         calls.shards.look_at(module)
-        calls.tape.modules.pop()
+        calls.tape.inside = calls.tape.inside.caller
 
 
 def _before_update(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:

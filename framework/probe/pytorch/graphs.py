@@ -21,7 +21,7 @@ class TracedCall:
         values = [*map(tracer.read, losses)]
         self.loss = values[0]
         if values[1:]:
-            total = Operation("stack", values, tracer.sites.here(), "", next(tracer.clock))
+            total = Operation("stack", values, tracer.sites.here(), None, next(tracer.clock))
             self.loss = Observed(
                 SeenValue([], values[0].seen.dtype, live=True), Storage(), producer=total, tracked=True
             )
@@ -42,7 +42,7 @@ class TracedCall:
 
     def graph(self, step: int, site: int | None, gradients: dict[int, float], scale: float) -> SeenGraph:
         """After the call. `gradients` are the norms of the weights' gradients."""
-        numbers, ops = numbered(self.ops, self.loss)
+        numbers, ops, calls = numbered(self.ops, self.loss)
         found = iter(read([each for value in numbers for each in (*(value.numbers or ()), *(value.gradient or ()))]))
         for value in numbers:
             seen = value.seen
@@ -56,7 +56,7 @@ class TracedCall:
                 seen.gradient = [norm, -norm, norm]
         values = [replace(value.seen) for value in numbers]
         unfollowed = [op.site for op in self.reached if op.unfollowed and op.site is not None]
-        return SeenGraph(step, site, values, ops, numbers[self.loss], unfollowed=unfollowed)
+        return SeenGraph(step, site, values, ops, numbers[self.loss], unfollowed=unfollowed, calls=calls)
 
     def spend(self, site: int | None) -> None:
         for op in self.reached:

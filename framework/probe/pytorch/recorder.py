@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from .. import private
 from ..records import SeenValue
 from ..sites import Sites, as_caller
-from ..tape import Observed, Operation, Storage
+from ..tape import Entered, Observed, Operation, Storage
 from .census import ByIdentity, Census
 from .exits import Exits
 from .tensors import dtype_name, node_name, node_of, plain, summary, tensors_in
@@ -53,7 +53,7 @@ class Tracer(TorchFunctionMode):
         self.busy = False  # a call is being handled, so the mode is off torch's stack
         self.values = ByIdentity()
         self.recent: deque[Operation] = deque(maxlen=_MOST_MEASURED)
-        self.modules: list[tuple[nn.Module, str]] = []
+        self.modules: list[tuple[nn.Module, Entered]] = []
         self.exits = Exits(sites)
         self.clock = itertools.count()
         self.count = 0
@@ -266,7 +266,7 @@ class Tracer(TorchFunctionMode):
             op.state = op.state or "discrete"
 
     def _operation(self, name: str, reads: list[Observed], site: int | None) -> Operation:
-        op = Operation(name, reads, site, self.modules[-1][1] if self.modules else "", next(self.clock))
+        op = Operation(name, reads, site, self.modules[-1][1] if self.modules else None, next(self.clock))
         self.recent.append(op)
         return op
 
@@ -327,11 +327,11 @@ class Tracer(TorchFunctionMode):
             return self._bind(tensor, known)
         written = old is not None and old.seen.live
         site = old.producer.site if old and old.producer and not written else self.sites.here()
-        op = Operation("write" if written else node_name(node), [], site, "", 0, state="" if written else "opaque")
+        op = Operation("write" if written else node_name(node), [], site, None, 0, state="" if written else "opaque")
         op.inputs = self._inputs_behind([node], op)
         if old is not None and old.checkpointed:  # its backward runs that history again
             op.inputs.append(old)
-        op.module, op.order = self.modules[-1][1] if self.modules else "", next(self.clock)
+        op.inside, op.order = self.modules[-1][1] if self.modules else None, next(self.clock)
         self.recent.append(op)
         return self._result(tensor, op, old.storage if old else Storage())
 
@@ -356,7 +356,7 @@ class Tracer(TorchFunctionMode):
                 inside_out = [module for module, _ in reversed(self.modules)]
                 value.seen.weight = value.storage.weight = self.census.number(tensor, inside_out)
         elif key := next((key for each in modules for key, held in vars(each).items() if held is tensor), ""):
-            value.seen.name, value.seen.attribute = f"{self.modules[-1][1]}.{key}".lstrip("."), True
+            value.seen.name, value.seen.attribute = f"{self.modules[-1][1].path}.{key}".lstrip("."), True
         elif tensor.dim():
             value.seen.name = next((name for name, held in self.sites.variables() if held is tensor), "")
         value.numbers = summary(tensor)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .. import private
+from ..tape import Entered
 from .habits import Habits
 from .watcher import Watcher
 
@@ -100,7 +101,7 @@ class Switch:
                 watcher.safely(habits.called, module, has_grad, not stack)
                 self.settle()
             path = watcher.safely(self._enter, module, has_grad) if watcher.attention.tracing else ""
-            stack.append((module, path or ""))
+            stack.append((module, Entered(path or "", stack[-1][1] if stack else None)))
             try:
                 if isinstance(module, _FAST_IN_EVAL) and not module.training:
                     name = type(module).__name__
@@ -118,7 +119,7 @@ class Switch:
 
     def _enter(self, module: nn.Module, has_grad: bool) -> str:
         stack, watcher = self._tracer.modules, self._watcher
-        model, path = watcher.census.meet(module, stack[-1][1] if stack else None)
+        model, path = watcher.census.meet(module, stack[-1][1].path if stack else None)
         watcher.header.forward_passes += bool(model and has_grad and module.training and not stack)
         if watcher.header.forward_passes == 3 and not stack:  # there may never be a backward call
             watcher.census.refresh()
