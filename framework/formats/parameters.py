@@ -58,13 +58,15 @@ def _uses(program: Program, weights: dict[str, Variable]) -> tuple[set[str], set
     for op in program.all_ops():
         if op.blocks:  # such an op lists whatever its blocks use
             continue
+        written = None
         for slot, names in op.inputs.items():
             for name in names:
                 if name not in weights:
                     continue
+                written = written or op.output_names
                 if op.role != "forward":
                     (learned if slot.lower() == "param" else machinery).add(name)
-                elif name in op.output_names:
+                elif name in written:
                     rewritten.add(name)
                 elif _holds_statistics(op, slot, program):
                     statistics.add(name)

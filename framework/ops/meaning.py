@@ -51,6 +51,8 @@ class Meaning(enum.Enum):
     COMPARES_PAIRS = "mse_loss l1_loss smooth_l1_loss huber_loss square_error_cost"
     MIXES_ROWS = f"{AFFINE} softmax log_softmax triu tril tril_triu cumsum sort"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and the rules look these up for every op
+
 
 @cache
 def meanings_of(kind: str) -> frozenset[Meaning]:

@@ -1,4 +1,4 @@
-"""What can be drawn of a program: a card for each op, feed and shared parameter. No flag changes any of it."""
+"""What can be drawn of a program: a card for each op and feed. No flag changes any of it."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from framework.ir import GradState, Operator, Variable
 from framework.ops.describe import describe
 
 SMALL = 40  # up to this many ops and inputs, every parameter has a card of its own and every group starts open
+SMALLEST_GROUP = 3  # ops
+LONGEST_LEAF = 6  # ops that one of torch's own layers, such as a dropout, may be captured as
 MOST_ROWS = 4
-MOST_FEEDS = 5  # more than these are drawn beside their readers instead of at the top
+MOST_FEEDS = 5  # at the top; the others are drawn beside their readers
 CONSTANTS = frozenset({"fill_constant", "assign_value", "pd_op.full", "pd_op.full_int_array", "pd_op.assign_value_"})
 
 
@@ -30,7 +32,7 @@ class Card:
     state: GradState = GradState.HAS_GRAD_MAKER
     stored: bool = False  # one of a training program's own grad or optimizer ops
     shown: list[Value] = field(default_factory=list)  # the outputs that have a row
-    parameters: list[Value] = field(default_factory=list)  # those that only this op reads, as rows
+    parameters: list[Value] = field(default_factory=list)  # those that have no card of their own, as rows
     constants: list[Operator] = field(default_factory=list)  # the constant ops folded into it
     weight: str = ""  # the name of the first parameter that it is or reads
     parent: Group | None = None
@@ -54,9 +56,16 @@ class Group:
     start: int = 0
     end: int = 0
     ops: int = 0
+    name: str = ""  # of the module or block, without the number of its call; a mere run of ops has none
+    call: int = 0  # counted from 1, if it is called more than once
+    folds: bool = False  # it stands for a run of like siblings
 
 
 Item = Card | Group
+
+
+def is_named(item: Item) -> bool:
+    return isinstance(item, Group) and bool(item.name)
 
 
 def cards_in(item: Item) -> Iterator[Card]:
@@ -89,15 +98,20 @@ class Cards:
         self._carried: dict[Value, Value] = {}  # a loop's state -> what its body leaves for the next pass
         self._stored: dict[str, list[Item]] = {"backward": [], "optimize": []}
         self._seen_blocks = {0}
+        self.held: set[Value] = set()  # weights and other state that have no card, and so no edges
         items = self._body(graph.top)
-        self._readers: dict[Value, list[Card]] = defaultdict(list)
+        self.readers: dict[Value, list[Card]] = defaultdict(list)
         for card in self.of_op.values():
             for value in () if card.stored else dict.fromkeys(map(self.origin, card.inputs)):
-                self._readers[value].append(card)
-        leaves = sum(value not in self.of_value for value in self._readers)
+                self.readers[value].append(card)
+        leaves = sum(value not in self.of_value for value in self.readers)
         self.small = max(leaves, sum(not card.stored for card in self.of_op.values())) <= SMALL
-        feeds = [v for v in self._readers if v not in self.of_value and not (v.var.is_parameter or v.var.persistable)]
-        self.feeds: list[Item] = [self._leaf(value) for value in feeds] if len(feeds) <= MOST_FEEDS else []
+        feeds = [v for v in self.readers if v not in self.of_value and not (v.var.is_parameter or v.var.persistable)]
+        self._statistics = {*filter(_is_statistic, feeds)} if not self.small else set()
+        feeds = [value for value in feeds if value not in self._statistics]
+        if len(feeds) > MOST_FEEDS:
+            feeds = [*dict.fromkeys([feeds[0], *filter(self._is_shared, feeds)])][:MOST_FEEDS]
+        self.feeds: list[Item] = [self._leaf(value) for value in feeds]
         self.items = self._with_leaves(items)
         self.unread: list[Item] = [
             self._leaf(v) for v in graph.leaves.values() if v not in self.of_value and (v.var.is_parameter or v is loss)
@@ -171,7 +185,7 @@ class Cards:
                 self._outer[value] = step.initial[state]
                 if step.flow.loop and state in body.results:
                     self._carried[value] = body.results[state]
-            what = "loop body" if step.flow.loop else "if false" if number else "if true"
+            what = "loop body" if step.flow.loop else "if false" if number or _is_else(step) else "if true"
             if children := self._body(body):
                 blocks.append(Group(f"block {body.block.idx}: {what}", children, step.op))
         merges = [value.producer for value in step.final.values() if value.producer]
@@ -197,7 +211,7 @@ class Cards:
         return groups
 
     def _with_leaves(self, items: list[Item]) -> list[Item]:
-        """Fold constants and parameters into their one reader, and give the other leaves a card before their first."""
+        """Fold constants and parameters into their readers, and give the other leaves a card before their first."""
         result: list[Item] = []
         for item in items:
             if isinstance(item, Group):
@@ -208,25 +222,33 @@ class Cards:
                     value = self.origin(read)
                     if value.var.is_parameter and not item.weight:
                         item.weight = value.name
-                    if value in self.of_value:
+                    if value in self.of_value and value not in self.held:
                         continue
-                    if self.small or len(self._readers[value]) > 1 or not value.var.persistable:
-                        result.append(self._leaf(value))
+                    if self.small or not (value.var.persistable or value in self._statistics):
+                        leaf = self._leaf(value)
+                        (self.feeds if value.var.persistable and self._is_shared(value) else result).append(leaf)
                     else:
-                        self.of_value[value] = item
-                        if value.var.is_parameter and any(read in node.grad_inputs for node in item.nodes):
-                            item.parameters.append(value)
-                used = [value for value in item.outputs if value in self._readers or value is self.loss]
-                results = [value for node in item.nodes for value in node.grad_outputs]
-                item.shown = [v for v in used if v.var.kind != "other"][:MOST_ROWS] or (results or item.outputs)[:1]
+                        self.of_value.setdefault(value, item)
+                        self.held.add(value)
+                        if value.var.is_parameter and value not in item.parameters:
+                            item.parameters += [value for node in item.nodes if read in node.grad_inputs][:1]
+                used = [v for v in item.outputs if (v in self.readers or v is self.loss) and v.var.kind != "other"]
+                item.shown = (
+                    used[:MOST_ROWS] or ([v for node in item.nodes for v in node.grad_outputs] or item.outputs)[:1]
+                )
                 result.append(item)
         return result
+
+    def _is_shared(self, value: Value) -> bool:
+        """What several modules read belongs inside none of them."""
+        places = {(card.op.scope, card.op.call) for card in self.readers[value] if card.op}
+        return len(places) > 1
 
     def _folded(self, card: Card) -> bool:
         op = card.op
         if op is None or op.type not in CONSTANTS or card.inputs or len(card.outputs) != 1:
             return False
-        readers = self._readers.get(card.outputs[0], [])
+        readers = self.readers.get(card.outputs[0], [])
         noise = not self.small or self.graph.program.dialect.attrs_are_ops
         if not noise or len(readers) != 1 or card.state is GradState.MISSING or card.outputs[0] is self.loss:
             return False
@@ -236,3 +258,18 @@ class Cards:
 
     def _leaf(self, value: Value) -> Card:
         return self._register(Card(None, [value], shown=[value], weight=value.name * value.var.is_parameter))
+
+
+def _is_statistic(value: Value) -> bool:
+    """A watched run does not tell a batch norm's running statistics from its inputs."""
+    return len(value.var.shape or ()) == 1 and {node.info.kind for node in value.consumers} == {"batch_norm"}
+
+
+def _is_else(step: FlowNode) -> bool:
+    """Before Paddle 3, the branch for false is a conditional of its own, on the negation of the other's condition."""
+    negation = step.initial[step.flow.condition].producer
+    if len(step.bodies) > 1 or negation is None or negation.op.type != "logical_not":
+        return False
+    earlier = step.op.block.ops[: step.op.index]
+    conditions = (op.inputs.get("Cond", ()) for op in earlier if op.type == step.op.type)
+    return any(name in negation.op.input_names for names in conditions for name in names)

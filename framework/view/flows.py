@@ -68,8 +68,10 @@ class Flows:
 
     def mark(self, card: Card) -> GradState | None:
         """An op that the loss does not depend on is never asked for its grad maker, so it is not marked for one."""
+        if card.state is not GradState.MISSING:
+            return card.state
         aside = self.reach.targets and all(self.reach.ancestors.isdisjoint(node.outputs) for node in card.nodes)
-        return None if card.state is GradState.MISSING and aside else card.state
+        return None if aside else card.state
 
     def raises(self, item: Item) -> bool:
         """Whether the backward pass runs into a missing grad maker in it."""
@@ -82,7 +84,9 @@ class Flows:
         return max(states, key=[*STATE_CLASS].index)
 
     def parameters(self, group: Group) -> list[Value]:
-        return [value for value, place in self._parameters if group.start <= place < group.end]
+        """Without running statistics, which no op would ever send a gradient."""
+        rows = (value for card in self.outline.inside(group) for value in (card.parameters if card.op else card.shown))
+        return [value for value in dict.fromkeys(rows) if value.var.is_parameter]
 
     @cached_property
     def _findings(self) -> dict[Card, list[Diagnostic]]:
@@ -91,16 +95,6 @@ class Flows:
             if card := self.blamed(diagnostic):
                 found[card].append(diagnostic)
         return found
-
-    @cached_property
-    def _parameters(self) -> list[tuple[Value, int]]:
-        """Without running statistics, which no op would ever send a gradient."""
-        homes = self.outline.cards.of_value
-        return [
-            (value, homes[value].start)
-            for value in self.reach.graph.parameters
-            if homes[value].op is None or value in homes[value].parameters
-        ]
 
     @cached_property
     def _stops(self) -> list[Card]:

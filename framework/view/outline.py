@@ -3,34 +3,43 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from itertools import groupby, pairwise
 
 from framework.backward.graph import Graph
 from framework.backward.values import Value
 from framework.view import positions
-from framework.view.cards import Card, Cards, Group, Item, cards_in
-from framework.view.scopes import Path, layer_name, parameter_name, paths_of
+from framework.view.cards import SMALLEST_GROUP, Card, Cards, Group, Item, cards_in, is_named
+from framework.view.folds import by_container, folded
+from framework.view.modules import by_module
+from framework.view.scopes import paths_of
+from framework.view.stages import with_stem_and_head
+from framework.view.structure import parts_of
+from framework.view.titles import title_of
+from framework.view.wiring import named
 
 LONGEST_LEVEL = 14
 LONGEST_LAYER_LEVEL = 24  # a layer's branches stand side by side, and attention reads best in one piece
+BIGGEST_LAYER = 60  # ops
+LONGEST_LOOSE = 4  # ops between the groups of anything bigger
 PARTS = 6  # what a longer level is divided into
-SMALLEST_GROUP = 3
+MAIN_SHARE = 0.8  # of its level's ops: a module that holds more starts open
 
 
 class Outline:
+    """`overview` lists the groups that are open at first, outer ones first."""
+
     def __init__(self, graph: Graph, loss: Value | None, kept: set[Value]) -> None:
         self.cards = cards = Cards(graph, loss, kept)
-        self._layers = 0
         children = [*cards.feeds, *self._arranged(cards.items)]
         few = len(cards.unread) <= SMALLEST_GROUP
-        children += cards.unread if few else [Group("read by no op", self._divided(cards.unread))]
+        children += cards.unread if few else [Group("read by no op", self._by_position(cards.unread))]
         for group in cards.stored:
-            group.children = self._divided(group.children)
+            group.children = self._by_position(group.children)
         self.root = Group("", [*children, *cards.stored])
         self.all: list[Card] = []
         self.groups: dict[str, Group] = {}
         self._number(self.root)
+        self.overview = self._main_modules()
 
     def find(self, id: str) -> Item | None:
         if id[:1] == "c" and id[1:].isdecimal() and int(id[1:]) < len(self.all):
@@ -44,80 +53,83 @@ class Outline:
         for item in items:
             if isinstance(item, Group):
                 item.children = self._arranged(item.children)
-        return self._by_scope([*zip(items, paths_of(items), strict=True)], 0)
+        paths = paths_of(items, self.cards.graph.program)
+        level = items if paths is None else by_module(items, paths)
+        return level if self.cards.small else self._tidied(level, None)
 
-    def _by_scope(self, placed: list[tuple[Item, Path]], depth: int) -> list[Item]:
-        children: list[Item] = []
-        uses: Counter[str] = Counter()
-        for name, members in groupby(placed, lambda each: each[1][depth] if depth < len(each[1]) else ""):
+    def _tidied(self, level: list[Item], module: Group | None, is_found: bool = False) -> list[Item]:
+        """`is_found` says that the level's structure has been looked for already."""
+        is_layer = module is not None and module.ops <= BIGGEST_LAYER
+        longest = LONGEST_LAYER_LEVEL if is_layer else LONGEST_LEVEL
+        if len(level) <= longest and Group not in map(type, level):
+            return level
+        parts: list[Item] = []
+        is_scoped = any(map(is_named, level))
+        for are_named, members in groupby(level, is_named):
             run = [*members]
-            if not name or sum(isinstance(item, Group) or item.op is not None for item, _ in run) < SMALLEST_GROUP:
-                children += [item for item, _ in run]
-            elif len(run) > 0.9 * len(placed) and depth == 0:  # the model itself: a box around everything says nothing
-                prefix = f"{name}/" * any(path and path[0] != name for _, path in placed)
-                return self._by_scope([(item, _unwrapped(path, name, prefix)) for item, path in placed], 0)
+            searches = not are_named and not is_found and len(run) > longest
+            for item in parts_of(run, self.cards) if searches else run:
+                if isinstance(item, Group) and item.name:
+                    item.children = self._tidied(item.children, item, is_found or searches)
+                parts.append(item)
+        if not is_layer and not is_found and is_scoped:
+            parts = with_stem_and_head(parts)
+        parts = folded(parts)
+        if not is_layer and _boxes(parts) > LONGEST_LEVEL + 2:
+            parts = by_container(parts)
+        if module and len(parts) == 1 and isinstance(parts[0], Group) and parts[0].folds:
+            return parts[0].children  # the module is the fold
+        return self._shortened(parts, longest, is_layer)
+
+    def _shortened(self, level: list[Item], longest: int, is_layer: bool) -> list[Item]:
+        if not any(map(_is_box, level)):
+            return self._in_layers(level, longest)
+        if is_layer and _boxes(level) <= longest:
+            return level
+        bundled: list[Item] = []  # the loose ops go first, so that the names stay in sight
+        loose = LONGEST_LOOSE if _boxes(level) > longest else LONGEST_LOOSE + 2
+        for is_box, members in groupby(level, _is_box):
+            run = [*members]
+            if is_box or _boxes(run) <= loose:
+                bundled += run
             else:
-                uses[name] += 1
-                title = name if uses[name] == 1 else f"{name} ({uses[name]})"
-                inner = self._by_scope(run, depth + 1)
-                if len(inner) == 1 and isinstance(inner[0], Group) and not inner[0].owner:
-                    title, inner = f"{title}/{inner[0].title}", inner[0].children
-                children.append(Group(title, inner))
-        return children if self.cards.small else self._divided(children)
+                bundled.append(Group(title_of(run, self.cards), self._in_layers(run, LONGEST_LEVEL)))
+        return self._by_position(bundled, LONGEST_LAYER_LEVEL)
 
-    def _divided(self, items: list[Item]) -> list[Item]:
-        if len(items) <= LONGEST_LEVEL:
+    def _in_layers(self, items: list[Item], longest: int) -> list[Item]:
+        if _boxes(items) <= longest:
             return items
-        if not any(isinstance(item, Group) for item in items):
-            return self._in_layers(items)
-        bundled: list[Item] = []  # the loose ops between named groups go first, so that the names stay in sight
-        for named, members in groupby(items, lambda item: isinstance(item, Group)):
-            run = [*members]
-            bundled += run if named or len(run) < SMALLEST_GROUP else [Group(self._title(run), self._divided(run))]
-        return self._by_position(bundled, positions.costs(bundled, self.cards))
-
-    def _in_layers(self, items: list[Item]) -> list[Item]:
         cost = positions.costs(items, self.cards)
-        starts = None if items[0].stored else positions.repeats(items, cost)
+        starts = None if any(isinstance(item, Group) for item in items) else positions.repeats(items, cost)
         if starts is None:
-            return self._by_position(items, cost)
+            return self._by_position(items, longest, cost)
         layers: list[Item] = []
-        for start, end in pairwise(starts):
-            self._layers += 1
-            children = self._by_position(items[start:end], cost[start:end], LONGEST_LAYER_LEVEL)
-            layers.append(Group(f"layer {self._layers}", children))
-        before, after = slice(starts[0]), slice(starts[-1], None)
-        return [
-            *self._part(items[before], cost[before]),
-            *self._by_position(layers, [0] * len(layers), longest=PARTS + 2),
-            *self._part(items[after], cost[after]),
-        ]
+        for number, (start, end) in enumerate(pairwise(starts), 1):
+            layers.append(named(f"layer {number}", self._by_position(items[start:end], LONGEST_LAYER_LEVEL)))
+        return [*self._part(items[: starts[0]]), *folded(layers), *self._part(items[starts[-1] :])]
 
-    def _by_position(self, items: list[Item], cost: list[int], longest: int = LONGEST_LEVEL) -> list[Item]:
-        if len(items) <= longest:
+    def _by_position(
+        self, items: list[Item], longest: int = LONGEST_LEVEL, cost: list[int] | None = None
+    ) -> list[Item]:
+        if (boxes := _boxes(items)) <= longest:
             return items
-        size = PARTS if isinstance(items[len(items) // 2], Group) else longest - 2
-        cuts = positions.boundaries(cost, min(PARTS, math.ceil(len(items) / size)))
-        return [each for a, b in pairwise(cuts) for each in self._part(items[a:b], cost[a:b], longest)]
+        cost = cost or positions.costs(items, self.cards)
+        cuts = positions.boundaries(cost, min(PARTS, math.ceil(boxes / (LONGEST_LEVEL - 2))))
+        return [each for a, b in pairwise(cuts) for each in self._part(items[a:b], longest, cost[a:b])]
 
-    def _part(self, items: list[Item], cost: list[int], longest: int = LONGEST_LEVEL) -> list[Item]:
+    def _part(self, items: list[Item], longest: int = LONGEST_LEVEL, cost: list[int] | None = None) -> list[Item]:
         if len(items) < SMALLEST_GROUP:
             return items
-        return [Group(self._title(items), self._by_position(items, cost, longest))]
-
-    def _title(self, items: list[Item]) -> str:
-        names = [item.title for item in items if isinstance(item, Group)]
-        names = names or [layer_name(name) for item in items if (name := parameter_name(item))]
-        if names and self.cards.loss and self.cards.of_value.get(self.cards.loss) in items:
-            names.append("loss")
-        if names and not items[0].stored:
-            return names[0] if names[0] == names[-1] else _span(names[0], names[-1])
-        ops = [card.op for item in (items[0], items[-1]) for card in cards_in(item) if card.op]
-        return f"ops {ops[0].index}–{ops[-1].index}" if ops else "inputs"
+        return [Group(title_of(items, self.cards), self._by_position(items, longest, cost))]
 
     def _number(self, group: Group) -> None:
-        group.id, group.start = f"g{len(self.groups)}", len(self.all)
+        group.id, group.start, group.ops = f"g{len(self.groups)}", len(self.all), 0
         self.groups[group.id] = group
+        # A module of an op or two has kept them together so far, and needs no box.
+        if Group in map(type, group.children):
+            group.children = [
+                each for child in group.children for each in ([child] if _is_box(child) else cards_in(child))
+            ]
         for child in group.children:
             child.parent = group
             if isinstance(child, Group):
@@ -130,18 +142,24 @@ class Outline:
         group.end = len(self.all)
         group.stored = group.start < group.end and self.all[group.start].stored and group.title != ""
 
+    def _main_modules(self) -> list[Group]:
+        """A backbone beside a head would leave two boxes to look at, so it starts open if there is room."""
+        opened: list[Group] = []
+        around, boxes = self.root, len(self.root.children)
+        while groups := [child for child in around.children if isinstance(child, Group) and not child.stored]:
+            main = max(groups, key=lambda group: group.ops)
+            boxes += len(main.children) - 1
+            has_parts = any(isinstance(child, Group) for child in main.children)
+            is_main = main.ops > MAIN_SHARE * sum(group.ops for group in groups) and has_parts
+            if not is_main or not main.name or main.call or main.folds or boxes > LONGEST_LEVEL + 2:
+                break
+            opened.append(around := main)
+        return opened
 
-def _unwrapped(path: Path, outer: str, prefix: str) -> Path:
-    if path[:1] != (outer,):
-        return path
-    return (prefix + path[1], *path[2:]) if path[1:] else ()
+
+def _is_box(item: Item) -> bool:
+    return isinstance(item, Group) and (not item.name or item.ops >= SMALLEST_GROUP)
 
 
-def _span(first: str, last: str) -> str:
-    if first.startswith("layer ") and last.startswith("layer "):
-        return f"layers {first.removeprefix('layer ')}–{last.removeprefix('layer ')}"
-    first, last = first.partition(" … ")[0], last.rpartition(" … ")[2]
-    stem = first.rstrip("0123456789")
-    if stem != first and last.startswith(stem) and last[len(stem) :].isdigit():
-        return f"{first}–{last[len(stem) :]}"
-    return f"{first} … {last}"
+def _boxes(items: list[Item]) -> int:
+    return sum(1 if isinstance(item, Card) or _is_box(item) else item.ops for item in items)

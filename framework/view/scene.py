@@ -48,13 +48,25 @@ class Scene:
 
     def _edges(self) -> list[Edge]:
         cards, edges = self.outline.cards, dict[tuple[Item, Item], Edge]()
+        held = cards.held
         for card, head in zip(self.outline.all, self._box_at, strict=True):
             for read in card.inputs:
-                for value in cards.writers(read):
+                for value in () if read in held else cards.writers(read):
                     writer = cards.of_value.get(value)
                     # A stored grad op reads half the forward pass: those edges would bury the picture.
                     if writer and writer.stored == card.stored and (tail := self._box_at[writer.start]) is not head:
+                        if value in held or (isinstance(tail, Group) and self._is_state(value, writer, tail)):
+                            continue
                         if (tail, head) not in edges:
                             edges[tail, head] = Edge(tail, head)
                         edges[tail, head].reads.append((value, read, card))
         return [*edges.values()]
+
+    def _is_state(self, value: Value, writer: Card, tail: Group) -> bool:
+        """What one call of a module leaves for the next: running statistics, or autocast's copy of a weight."""
+        node, cards = value.producer, self.outline.cards
+        if node is None or writer.stored or cards.held.isdisjoint(writer.inputs) and not value.var.persistable:
+            return False
+        if node.info.kind in ("cast", "assign"):
+            return any(self.box_of(reader) is tail for reader in cards.readers[value])
+        return value.var.persistable or all(value not in reader.grad_inputs for reader in value.consumers)

@@ -59,7 +59,7 @@ class Viewer:
         return True
 
     def overview(self) -> None:
-        groups = [*self.outline.groups.values()][1:] if self.outline.cards.small else []
+        groups = [*self.outline.groups.values()][1:] if self.outline.cards.small else self.outline.overview
         self.opened = []
         self.open_while_room(group for group in groups if not group.stored)
 

@@ -30,19 +30,32 @@ def test_every_op_and_variable_has_a_place(file):
 
 def test_repeated_layers_are_found_without_scopes():
     viewer = Viewer(structure(layers(240)))
-    assert titles(viewer.outline.root) == [f"layers {first}–{first + 39}" for first in range(1, 240, 40)]
-    assert around(viewer, "tanh_99")[-1] == around(viewer, "out_99")[-1] == "layer 100"
+    assert titles(viewer.outline.root) == ["blocks 1–240"]
+    assert around(viewer, "tanh_99") == around(viewer, "out_99") == ["blocks 1–240", "blocks 81–100", "block 100"]
 
 
-def test_a_module_that_is_nearly_everything_keeps_its_name_beside_others():
-    program = layers(10, scope="encoder/{layer}x")
-    program.global_block().ops[-1].scope = "head"
-    assert around(Viewer(structure(program)), "out_7") == ["encoder/7x"]
+def test_copies_of_any_sequence_of_ops_are_layers():
+    chain = Chain()
+    for layer in range(20):
+        chain.add("matmul", weight=f"w{layer}")
+        for kind in ("tanh", "square", "relu"):
+            chain.add(kind, f"{kind}_{layer}")
+    assert around(Viewer(structure(chain.finish())), "square_7") == ["layers 1–20", "layer 8"]
+
+
+def test_a_module_that_is_nearly_everything_starts_open_beside_the_others():
+    program = layers(10, scope="encoder/{layer}")
+    for op in program.global_block().ops[-6:]:
+        op.scope = "head"
+    viewer = Viewer(structure(program))
+    assert titles(viewer.outline.root) == ["encoder", "head"]
+    assert [group.title for group in viewer.opened] == ["encoder"]
+    assert around(viewer, "out_7") == ["encoder", "encoder.7"]
 
 
 def test_scopes_name_the_groups():
     viewer = Viewer(structure(layers(10, scope="model/blocks/{layer}")))
-    assert around(viewer, "out_7") == ["blocks.7"]
+    assert around(viewer, "out_7") == ["blocks.0 … blocks.9", "blocks.7"]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +63,7 @@ def test_scopes_name_the_groups():
     [("encoder.{layer}.fc{part}.weight", "encoder.7"), ("enc_layer_{layer}_fc{part}.w_0", "enc_layer_7")],
 )
 def test_parameter_names_name_the_groups(weight, title):
-    assert around(Viewer(structure(layers(10, weight))), "out_7") == [title]
+    assert around(Viewer(structure(layers(10, weight))), "out_7")[1:] == [title]
 
 
 def test_no_level_of_a_long_chain_is_long():
@@ -84,6 +97,12 @@ def test_a_loop_is_a_nested_block_with_an_edge_back(version):
     scene = Viewer(structure(framework.load(file))).placed()[0].scene
     assert "block 1: loop body" in [frame.title for frame in scene.frames]
     assert any(edge.loops_back for edge in scene.edges)
+
+
+@pytest.mark.parametrize("version", ["paddle2", "paddle3"])
+def test_the_branches_of_a_conditional_are_told_apart(version):
+    (file,) = (DATA / "programs" / version / "flow_cond").glob("program.*")
+    assert titles(Viewer(structure(framework.load(file))).outline.root) == ["block 1: if true", "block 2: if false"]
 
 
 def test_a_block_that_the_backward_pass_does_not_know_is_drawn():

@@ -69,12 +69,15 @@ def test_a_toggle_restyles_without_a_new_layout(monkeypatch):
 
 def test_a_closed_group_shows_the_worst_inside_it():
     diagnosis = structure(layers(48))
-    assert "maker" in box(Viewer(diagnosis).picture(), "layers 25–32")[0]
-    picture = Viewer(toggled(diagnosis, "tanh_27")).picture()
-    classes, texts = box(picture, "layers 25–32")
+    assert "maker" in box(Viewer(diagnosis).picture(), "blocks 1–48")[0]
+    viewer = Viewer(toggled(diagnosis, "tanh_27"))
+    picture = viewer.picture()
+    classes, texts = box(picture, "blocks 1–48")
     assert {"stopped", "warning"} <= {*classes}
-    assert "40 ops · 15 of 16 params reached" in texts
-    assert "maker" in box(picture, "layers 1–8")[0]
+    assert "240 ops · 95 of 96 params reached" in texts
+    viewer.reveal(viewer.outline.find("g1"))
+    assert "stopped" in box(viewer.picture(), "blocks 26–30")[0]
+    assert "maker" in box(viewer.picture(), "blocks 1–5")[0]
 
 
 def test_a_big_program_opens_on_its_first_finding_or_the_overview():

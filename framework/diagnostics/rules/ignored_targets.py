@@ -94,10 +94,10 @@ def _masks(analysis: Analysis) -> Iterator[Diagnostic]:
         masks = [
             each
             for each in node.data
-            if each not in analysis.reach.needed
-            and (stats := analysis.stats_of(each))
+            if (stats := analysis.stats_of(each))
             and stats.norm == 0
             and stats.shape
+            and each not in analysis.reach.needed
         ]
         if masks and node.info.means(Meaning.MULTIPLIES):
             yield RULE.finding(

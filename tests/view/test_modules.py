@@ -1,0 +1,123 @@
+"""The groups of PyTorch steps are calls of the user's modules."""
+
+import pytest
+import torch
+from torch import nn
+
+import framework
+from framework.ir.operator import ModuleCall
+from framework.view.cards import Group
+from framework.view.viewer import Viewer
+from tests.view.programs import structure
+
+
+def block(kind=nn.BatchNorm1d):
+    return nn.Sequential(nn.Linear(4, 4), kind(4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh())
+
+
+class Siamese(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tower = nn.Sequential(*(block() for _ in range(5)))
+        self.head = block()
+
+    def forward(self, x):
+        other = x + 1
+        return self.head(self.tower(x) * self.tower(other))
+
+
+class Looped(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.h = nn.ModuleList(block(nn.LayerNorm) for _ in range(12))
+        self.cell = block(nn.LayerNorm)
+
+    def forward(self, x):
+        for layer in [*self.h, *[self.cell] * 8]:
+            x = layer(x)
+        return x
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shared = block()
+        self.encoder, self.decoder = (nn.Sequential(self.shared, block(), block(), block()) for _ in range(2))
+
+    def forward(self, x):
+        return self.encoder(x) + self.decoder(x)
+
+
+def captured(model, folder):
+    x = torch.randn(8, 4)
+    framework.save(framework.capture(model, lambda: model(x).square().mean()), folder / "step.stopgrad")
+    return framework.load(folder / "step.stopgrad")
+
+
+def watched(model, folder):
+    x, optimizer = torch.randn(8, 4), torch.optim.SGD(model.parameters(), 0.1)
+    with framework.watch(folder / "run.stopgrad"):
+        model(x).square().mean().backward()
+        optimizer.step()
+    return framework.load(folder / "run.stopgrad")
+
+
+def without_calls(model, folder):
+    """As the first release stored it."""
+    program = captured(model, folder)
+    program.calls = []
+    for op in program.all_ops():
+        op.call = None
+    return program
+
+
+def groups(group):
+    return {child.title: child for child in group.children if isinstance(child, Group)}
+
+
+def overview(program):
+    viewer = Viewer(structure(program))
+    scene = viewer.placed()[0].scene
+    edges = {(edge.tail, edge.head) for edge in scene.edges}
+    return viewer, {box.title: box for box in scene.boxes if isinstance(box, Group)}, edges
+
+
+@pytest.mark.parametrize("produce", [captured, watched, without_calls])
+def test_a_module_that_is_called_twice_is_two_calls_with_no_edge_between(produce, tmp_path):
+    viewer, boxes, edges = overview(produce(Siamese(), tmp_path))
+    assert [*boxes] == ["tower (call 1)", "tower (call 2)", "head"]
+    one, other, _ = boxes.values()
+    assert (one, other) not in edges
+    assert [*groups(other)] == [f"tower.{number}" for number in range(5)]
+    assert viewer.flows.parameters(one) == viewer.flows.parameters(other)
+    assert len(viewer.flows.parameters(other)) == 30
+
+
+@pytest.mark.parametrize("produce", [captured, watched])
+def test_like_siblings_and_calls_in_a_loop_are_folded(produce, tmp_path):
+    _, boxes, _ = overview(produce(Looped(), tmp_path))
+    assert [*boxes] == ["h.0 … h.11", "cell (calls 1–8)"]
+    assert [*groups(boxes["h.0 … h.11"])] == [f"h.{number}" for number in range(12)]
+    assert [*groups(boxes["cell (calls 1–8)"])] == [f"cell (call {number})" for number in range(1, 9)]
+
+
+@pytest.mark.parametrize("produce", [captured, watched])
+def test_a_shared_module_is_drawn_inside_each_caller(produce, tmp_path):
+    _, boxes, edges = overview(produce(Tied(), tmp_path))
+    assert [*boxes] == ["encoder", "decoder"]
+    assert (boxes["encoder"], boxes["decoder"]) not in edges
+    assert [*groups(boxes["decoder"])] == ["shared", "decoder.1", "decoder.2", "decoder.3"]
+
+
+def test_a_long_sequential_is_divided_between_its_layers(tmp_path):
+    model = nn.Sequential(*(layer for _ in range(30) for layer in (nn.Linear(4, 4), nn.Tanh())))
+    _, boxes, _ = overview(captured(model, tmp_path))
+    assert [*groups(boxes["layers 0–59"])] == [f"layers {first}–{first + 9}" for first in range(0, 60, 10)]
+
+
+def test_a_file_whose_calls_go_in_a_circle_is_refused(tmp_path):
+    program = captured(block(), tmp_path)
+    program.calls[0] = ModuleCall("", 1)
+    framework.save(program, tmp_path / "circle.stopgrad")
+    with pytest.raises(framework.FormatError, match="call of a module"):
+        framework.load(tmp_path / "circle.stopgrad")
