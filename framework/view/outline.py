@@ -13,7 +13,7 @@ from framework.view.folds import by_container, folded
 from framework.view.modules import by_module
 from framework.view.scopes import paths_of
 from framework.view.stages import with_stem_and_head
-from framework.view.structure import parts_of
+from framework.view.structure import layers_in_stages, parts_of
 from framework.view.titles import title_of
 from framework.view.wiring import named
 
@@ -65,6 +65,9 @@ class Outline:
             return level
         parts: list[Item] = []
         is_scoped = any(map(is_named, level))
+        if is_scoped and not is_found and _boxes(level) > LONGEST_LAYER_LEVEL:
+            staged = layers_in_stages(level, self.cards)
+            level, is_found = staged, len(staged) < len(level)
         for are_named, members in groupby(level, is_named):
             run = [*members]
             searches = not are_named and not is_found and len(run) > longest

@@ -30,7 +30,7 @@ def in_stages(wiring: Wiring, found: list[Residual]) -> list[Item] | None:
     if last is None:
         return None
     end = max((each.end for each in found if each.start <= last < each.end), default=last + 1)
-    while end < len(items) and end not in blocks and (duties[end] in CLOSING or _reads_only_weights(wiring, end)):
+    while end < len(items) and end not in blocks and (duties[end] in CLOSING or _reads_no_activation(wiring, end)):
         end += 1
     end = max([end, *(each.end for each in found)])
     units = [*pairwise([*sorted(cut for cut in cuts if cut < end), end])]
@@ -82,8 +82,8 @@ def _duties(items: list[Item]) -> list[Duty]:
     return [duty_of(card) for item in items for card in cards_in(item)]
 
 
-def _reads_only_weights(wiring: Wiring, at: int) -> bool:
-    return not wiring.operands(at) and isinstance(item := wiring.items[at], Card) and bool(item.weight)
+def _reads_no_activation(wiring: Wiring, at: int) -> bool:
+    return not wiring.operands(at) and isinstance(item := wiring.items[at], Card) and item.op is not None
 
 
 def _resolutions(wiring: Wiring) -> dict[int, object]:

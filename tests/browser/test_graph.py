@@ -85,11 +85,11 @@ def test_a_finding_flies_to_its_op_and_shows_the_source(app, expect):
 
 def test_groups_open_and_close_and_search_reaches_inside(app, expect):
     upload(app, layers(48))
-    title(app, "layers 9–16").click()
-    expect(title(app, "layer 9")).to_be_in_viewport()
+    title(app, "blocks 1–48").click()
+    expect(title(app, "blocks 1–5")).to_be_in_viewport()
     camera(app)
     app.locator(".forward-side .heading .sign").click()
-    expect(title(app, "layers 9–16")).to_be_in_viewport()
+    expect(title(app, "blocks 1–48")).to_be_in_viewport()
 
     search(app, "tanh_40")
     expect(row(app, "tanh_40")).to_be_in_viewport()
@@ -98,7 +98,7 @@ def test_groups_open_and_close_and_search_reaches_inside(app, expect):
     app.keyboard.press("ArrowUp")
     expect(app.locator(".inspector h2")).to_have_text("tanh")
     app.get_by_role("button", name="Overview").click()
-    expect(app.locator(".forward-side .group.warning > .title")).to_have_text("layers 41–48")
+    expect(app.locator(".forward-side .group.warning > .title")).to_have_text("blocks 1–48")
 
 
 def test_odd_names_can_be_read_toggled_and_exported(app, expect):
@@ -132,8 +132,8 @@ def test_an_exported_page_works_by_itself(new_page, expect, tmp_path):
     page.goto(file.as_uri())
     expect(page.locator(".canvas.dark")).to_be_visible()
     page.get_by_role("button", name="Overview").click()
-    title(page, "layers 1–8").click()
-    expect(title(page, "layer 1")).to_be_in_viewport()
+    title(page, "blocks 1–48").click()
+    expect(title(page, "blocks 1–5")).to_be_in_viewport()
     page.get_by_role("button", name="gradient-blocked").click()
     expect(row(page, "tanh_27")).to_be_in_viewport()
     search(page, "out_3")

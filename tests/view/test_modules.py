@@ -115,6 +115,13 @@ def test_a_long_sequential_is_divided_between_its_layers(tmp_path):
     assert [*groups(boxes["layers 0–59"])] == [f"layers {first}–{first + 9}" for first in range(0, 60, 10)]
 
 
+def test_a_long_sequential_of_convolutions_is_divided_into_stages():
+    stages = [[nn.Conv2d(1, 1, 3, padding=1), nn.Tanh()] + [nn.Conv2d(1, 1, 1) for _ in range(9)] for _ in range(4)]
+    model = nn.Sequential(*(layer for stage in stages for layer in (*stage, nn.AvgPool2d(2))))
+    _, boxes, _ = overview(framework.capture(model, lambda: model(torch.ones(1, 1, 32, 32)).mean()))
+    assert [*boxes] == ["stage 1", "stage 2", "stage 3", "stage 4"]
+
+
 def test_a_file_whose_calls_go_in_a_circle_is_refused(tmp_path):
     program = captured(block(), tmp_path)
     program.calls[0] = ModuleCall("", 1)
