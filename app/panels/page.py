@@ -55,7 +55,7 @@ def show(bench: Workbench) -> DeltaGenerator | None:
                 session.attempt(lambda: timeline.show(bench, run))
         _graph(bench)
     with side, st.container(key="side", gap="xsmall"):
-        chosen = session.bound("panel", bench.view.panel, bench.turn_to)
+        chosen = session.bound(f"panel-{bench.identity}", bench.view.panel, bench.turn_to)
         with st.tabs([*PANELS], **chosen)[[*PANELS].index(bench.view.panel)]:
             with st.container(key="status", gap="xsmall"):
                 notices.show(bench)

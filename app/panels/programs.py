@@ -42,7 +42,7 @@ def picker(bench: Workbench) -> None:
         format_func=labels.__getitem__,
         label_visibility="collapsed",
         width=320,
-        **session.bound(f"program-{hash((*labels.values(),))}", shown, choose),
+        **session.bound(f"program-{hash((shown, *labels.values()))}", shown, choose),
     )
 
 

@@ -109,7 +109,10 @@ def dismiss_refusal() -> None:
 
 
 def bound(key: str, value: Any, on_change: Callable[[Any], Any]) -> dict[str, Any]:
-    """Arguments for a widget that shows `value`, which lives in the workbench, and reports changes to it."""
+    """Arguments for a widget that shows `value`, which lives in the workbench, and reports changes to it.
+
+    The key should name the workbench: a message that was under way when the page turned still holds the old value.
+    """
     if key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value
     return {"key": key, "on_change": guarded(lambda: key in st.session_state and on_change(st.session_state[key]))}

@@ -10,7 +10,9 @@ from panels import markup, session
 
 def show(bench: Workbench) -> None:
     with st.container(width=400):
-        unasked = session.bound("unasked", bench.runs_unasked, lambda value: _run_unasked(bench, value))
+        unasked = session.bound(
+            f"unasked-{bench.identity}", bench.runs_unasked, lambda value: _run_unasked(bench, value)
+        )
         st.toggle("Run the numbers after every toggle", **unasked)
         assumed = sorted(bench.program.without_grad_maker)
         st.multiselect(
@@ -25,7 +27,12 @@ def show(bench: Workbench) -> None:
 
 def _device(bench: Workbench) -> None:
     devices, reason = usable_devices()
-    st.radio("Device", devices, horizontal=True, **session.bound("device", bench.device, lambda d: _move(bench, d)))
+    st.radio(
+        "Device",
+        devices,
+        horizontal=True,
+        **session.bound(f"device-{bench.identity}", bench.device, lambda d: _move(bench, d)),
+    )
     if reason:
         markup.show(markup.hint(reason))
 

@@ -21,7 +21,9 @@ def show(bench: Workbench) -> None:
         means = bench.program.dialect.wording.flag_means
         st.toggle(
             ("stop_gradient" + f" ({means})" * bool(means)).replace("_", "\\_"),
-            **session.bound("stop-gradient", stopped, lambda value: _set(bench, name, value)),
+            **session.bound(
+                f"stop-gradient-{bench.identity}-{name!a}", stopped, lambda value: _set(bench, name, value)
+            ),
         )
         markup.show(*_facts(bench, name), *_answer(bench.answers.why(name)), style="why")
     _toggles(bench)
