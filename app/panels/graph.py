@@ -24,16 +24,16 @@ def show_graph(
     path: Sequence[str] = (),
     current: Operator | None = None,
     hidden_gradients: bool = False,
-    height: int = 620,
+    height: int | None = None,
 ) -> None:
     """Draw the open program. The view stays as it is for as long as `key` does.
 
     `focus` is the diagnostic to fly to, again whenever `focus_nonce` changes; `path` names variables to light;
     `current` is the op whose grad op a lesson is on. `on_toggle` gets a variable's name before the script re-runs.
-    The canvas is `height` pixels high, unless it is near the top of the page: there it fills the window.
+    The canvas is `height` pixels high. Without one, and near the top of the page, it fills the window.
     """
     if st.session_state.get(_STATE, (None,))[0] != key:
-        st.session_state[_STATE] = key, Conversation(bench.diagnosis)
+        st.session_state[_STATE] = key, Conversation(bench.diagnosis, bench.name)
     conversation: Conversation = st.session_state[_STATE][1]
     conversation.follow(bench.diagnosis, focus, focus_nonce, path, current, hidden_gradients)
 
@@ -43,5 +43,6 @@ def show_graph(
     # Registered on each run, because the registry belongs to the server and this module may outlive one.
     canvas = st.components.v2.component("stopgrad_graph", css=assets.styles(), js=assets.script("streamlit.js"))
     # As text: given dicts or lists, Streamlit imports pandas to look for tables among them.
-    message = json.dumps(conversation.message() | {"height": height})
+    stepping = hidden_gradients or current is not None  # Step works from the panel, which must then stay
+    message = json.dumps(conversation.message() | {"height": height, "stepping": stepping})
     canvas(key=_COMPONENT, data={"json": message}, on_request_change=on_request)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 
 from framework.cli import inputs
@@ -21,5 +22,6 @@ def run(args: argparse.Namespace) -> int:
     if kind not in ("svg", "dot", "html"):
         raise InvalidArgumentError(f"The output must end in .svg, .dot or .html. But received '{args.output}'.")
     diagnosis = inputs.read_inputs(args).diagnose()
-    write_file(args.output, render(diagnosis, format=kind).encode(errors="replace"))
+    name = os.path.basename(os.path.abspath(args.file))
+    write_file(args.output, render(diagnosis, format=kind, name=name).encode(errors="replace"))
     return 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,10 +13,12 @@ from framework.ops.binding import GRAD
 from framework.view import spelling
 from framework.view.cards import MOST_ROWS, Card, Group, Item
 from framework.view.flows import Flows
+from framework.view.gauges import Gauge, Gauges
 from framework.view.layout import Size
 from framework.view.scene import Edge, Scene
 
 Side = Literal["forward", "grad"]
+SIDE_TITLES = {"forward": "Forward pass", "grad": "Backward pass"}
 HEAD, ROW, LEAF, CLOSED, HEADING = 26, 21, 27, 46, 14  # heights
 TITLE_CHAR, NAME_CHAR, SMALL_CHAR = 7.4, 7.0, 5.9  # widths
 
@@ -27,13 +29,15 @@ class Row:
     text: str
     stopped: bool
     classes: list[str]
+    gauge: Gauge | None
 
 
 @dataclass(slots=True)
 class Caption:
     title: str
     classes: list[str]
-    state: GradState | None = None
+    states: list[GradState] = field(default_factory=list)  # an op's own, or those that end a gradient in a group
+    gauge: Gauge | None = None  # a group's
     note: str = ""  # a group's second line
     above: list[Row] = field(default_factory=list)  # parameters
     below: list[Row] = field(default_factory=list)  # outputs
@@ -46,7 +50,7 @@ def size_of(item: Item, opened: bool) -> Size:
     """Room for whatever either side says under any flags."""
     if isinstance(item, Group):
         title = spelling.columns(spelling.clipped(item.title)) * TITLE_CHAR
-        return (title + 30, HEADING) if opened else (max(title + 66, 236), CLOSED)
+        return (title + 30, HEADING) if opened else (max(title + 66, 244), CLOSED)
     rows = [*item.parameters[:MOST_ROWS], *item.shown]
     names = (
         max((spelling.columns(spelling.clipped(grad_var_name(value.name))) for value in rows), default=0) * NAME_CHAR
@@ -73,8 +77,31 @@ class Captions:
         self._loss = scene.box_of(cards.of_value[cards.loss]) if cards.loss else None
         homes = cards.of_name if path else {}
         self._lit = {scene.box_of(homes[name][0]) for name in path if name in homes}
+        self._gauges = None if hidden_gradients else Gauges(flows)
+        self._captions: dict[tuple[Item, Side], Caption] = {}
+        self._edge_classes: dict[Edge, list[str]] = {}
+
+    def boxes(self, side: Side) -> list[Item]:
+        return [box for box in self.scene.boxes if side == "grad" or not box.stored]
+
+    def edges(self, side: Side) -> list[Edge]:
+        return [edge for edge in self.scene.edges if side == "grad" or not edge.head.stored]
 
     def caption(self, box: Item, side: Side) -> Caption:
+        if (box, side) not in self._captions:
+            self._captions[box, side] = self._caption(box, side)
+        return self._captions[box, side]
+
+    def edge_classes(self, edge: Edge) -> list[str]:
+        if edge not in self._edge_classes:
+            self._edge_classes[edge] = self._edge(edge)
+        return self._edge_classes[edge]
+
+    def label(self, values: Iterable[Value], side: Side) -> str:
+        labels = [*dict.fromkeys(filter(None, (self._label(value, side) for value in [*values][:8])))]
+        return spelling.clipped(", ".join(labels[:2]) + ", …" * (len(labels) > 2), 44)
+
+    def _caption(self, box: Item, side: Side) -> Caption:
         side = "forward" if box.stored else side
         caption = self._group(box, side) if isinstance(box, Group) else self._card(box, side)
         if findings := self.flows.findings(box):
@@ -82,13 +109,12 @@ class Captions:
             caption.tag = findings[0].code + (f" +{len(findings) - 1}" if findings[1:] else "")
         caption.classes += ["lit"] * (box in self._lit) + ["current"] * (box is self._marked) + ["stored"] * box.stored
         leaving = [*self.scene.leaving[box]] or (box.shown if isinstance(box, Card) else [])
-        labels = [*dict.fromkeys(filter(None, (self._label(value, side) for value in leaving[:8])))]
-        caption.label = spelling.clipped(", ".join(labels[:2]) + ", …" * (len(labels) > 2), 44)
+        caption.label = self.label(leaving, side)
         if box is self._loss and side == "forward" and not self.scene.leaving[box]:
             caption.label = f"loss {caption.label}" if caption.label.startswith("=") else "loss"
         return caption
 
-    def edge_classes(self, edge: Edge) -> list[str]:
+    def _edge(self, edge: Edge) -> list[str]:
         flows = self.flows
         if edge.head.stored:
             return ["stored"]
@@ -121,7 +147,7 @@ class Captions:
         return caption
 
     def _mark_state(self, caption: Caption, item: Item, state: GradState) -> None:
-        caption.state = state
+        caption.states.append(state)
         caption.classes.append(spelling.STATE_CLASS[state])
         if state is GradState.MISSING and not self.flows.raises(item):
             caption.classes.append("unmet")
@@ -130,14 +156,24 @@ class Captions:
         caption = Caption(spelling.clipped(group.title), ["group"], note=words.count(group.ops, "op"))
         if group.stored:
             return caption
-        self._mark_state(caption, group, self.flows.worst_state(group))
+        for state in self.flows.endings(group):
+            self._mark_state(caption, group, state)
+        caption.gauge = self._gauges.of_group(group) if self._gauges else None
         if parameters := self.flows.parameters(group):
-            reached = sum(value in self.flows.active for value in parameters)
-            caption.note += f" · {reached:,} of {words.count(len(parameters), 'param')} reached"
+            caption.note += f" · {self._reached(parameters)}"
             caption.classes += ["starved"] * any(value.name in self.flows.starved for value in parameters)
         if side == "grad":
             caption.classes.append("grad" if self.flows.has_grad_op(group) else "absent")
         return caption
+
+    def _reached(self, parameters: list[Value]) -> str:
+        reached = sum(value in self.flows.active for value in parameters)
+        frozen = sum(value.var in self.flows.stopped for value in parameters)
+        if frozen == len(parameters):
+            return f"{words.count(frozen, 'param')} frozen"
+        if frozen:
+            return f"{reached:,} of {len(parameters) - frozen:,} reached, {frozen:,} frozen"
+        return f"{reached:,} of {words.count(len(parameters), 'param')} reached"
 
     def _row(self, value: Value, side: Side) -> Row:
         flows, text = self.flows, value.name
@@ -146,7 +182,8 @@ class Captions:
             text = grad_var_name(text)
         elif side == "grad":
             classes.append("absent")
-        return Row(value.name, text, value.var in flows.stopped, classes)
+        gauge = self._gauges.of_value(value) if self._gauges else None
+        return Row(value.name, text, value.var in flows.stopped, classes, gauge)
 
     def _label(self, value: Value, side: Side) -> str:
         numbers = self.flows.report.numbers
@@ -154,10 +191,10 @@ class Captions:
             if value not in self.flows.active:
                 return ""
             if gradient := self.flows.analysis.gradient_of.get(value):
-                return "= ?" if self.hidden_gradients else "= " * (len(gradient.sample) <= 3) + spelling.brief(gradient)
+                return "= ?" if self.hidden_gradients else "= " * spelling.is_few(gradient) + spelling.brief(gradient)
         stats = numbers.values.get(value.name) if numbers else None
         # A run keeps only the last version of each name, and what a grad op writes is no forward value.
         plain = not value.overwriter and (value.producer is None or value.producer.op.role == "forward")
-        if stats and side == "forward" and len(stats.sample) <= 3 and plain:
+        if stats and side == "forward" and spelling.is_few(stats) and plain:
             return f"= {spelling.brief(stats)}"
         return spelling.shape_text(stats.shape if stats else value.var.shape)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -9,16 +11,16 @@ from uuid import uuid4
 
 from framework.diagnostics.judge import Diagnosis
 from framework.ir import Operator
-from framework.view.cards import Group
+from framework.view.cards import Group, Item
 from framework.view.details import Data
 from framework.view.export import FORMATS, MODES, export
 from framework.view.viewer import Viewer
 
 
 class Conversation:
-    def __init__(self, diagnosis: Diagnosis) -> None:
-        self.viewer = Viewer(diagnosis)
-        self._id, self._outlines = uuid4().hex, 0
+    def __init__(self, diagnosis: Diagnosis, name: str = "") -> None:
+        self.viewer = Viewer(diagnosis, name)
+        self._id, self._outlines, self._reports = uuid4().hex, 0, 0
         self._goal: Data = {"number": 0}
         self._reply: Data = {}
         self._variable = ""  # the last one visited, which may be on no card
@@ -38,6 +40,7 @@ class Conversation:
     ) -> None:
         """Take what the page around the canvas wants shown. Only a change moves the view."""
         viewer, toggled = self.viewer, diagnosis is not self.viewer.diagnosis
+        self._reports += toggled
         if not viewer.show(diagnosis):
             self._outlines += 1
             self._open_on_first_finding()
@@ -55,7 +58,7 @@ class Conversation:
             viewer.reveal(cards.of_name[path[0]][0])
             self._look(id=cards.of_name[path[0]][0].id)
         self._focus, self._path = (self._focus[0] if focus is None else focus, focus_nonce), [*path]
-        viewer.path = path or (finding.path if finding else ())
+        viewer.finding, viewer.path = finding, path or (finding.path if finding else ())
         viewer.current, viewer.hidden_gradients = current, hidden_gradients
 
     def answer(self, request: Any, on_toggle: Callable[[str], None]) -> None:
@@ -85,10 +88,7 @@ class Conversation:
         elif action == "index":
             self._reply["index"] = viewer.index()
         elif action == "export" and str(request.get("format")) in FORMATS and str(request.get("mode")) in MODES:
-            format, origin = request["format"], viewer.program.origin
-            stem = PurePath(origin.file_name).stem if origin else "program"
-            text = export(viewer, format, request["mode"])
-            self._reply["file"] = {"name": f"{stem}.{format}", "type": FORMATS[format], "text": text}
+            self._reply["file"] = self._file(request, item, str(name) if known else None)
 
     def message(self) -> Data:
         viewer = self.viewer
@@ -99,10 +99,24 @@ class Conversation:
         return {
             "view": self._id,
             "outline": self._outlines,
+            "report": self._reports,
             "picture": picture,
             "goal": self._goal,
             "reply": self._reply,
         }
+
+    def _file(self, request: Data, selected: Item | None, variable: str | None) -> Data:
+        """The request says what only the canvas knows: the mode, the selection and where the camera is."""
+        viewer, format, camera = copy.copy(self.viewer), request["format"], request.get("camera")
+        blaming = viewer.flows.findings(selected) if selected else []
+        if blaming and viewer.finding not in blaming:
+            viewer.finding = blaming[0]
+        goal: Data = {"id": selected and selected.id, "variable": variable, "select": True}
+        placed = isinstance(camera, list) and len(camera) == 3
+        if placed and all(isinstance(each, int | float) and math.isfinite(each) for each in request["camera"]):
+            goal["camera"] = camera
+        text = export(viewer, format, request["mode"], goal)
+        return {"name": f"{PurePath(viewer.name).stem}.{format}", "type": FORMATS[format], "text": text}
 
     def _open_on_first_finding(self) -> None:
         findings = self.viewer.report.findings

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from framework.backward.control import MERGE
 from framework.backward.values import Node, Value
-from framework.ir import Operator, Program, Source, Variable, grad_var_name, words
+from framework.ir import GradState, Operator, Program, Source, Variable, grad_var_name, words
 from framework.ir.words import flag_phrase, short_type
 from framework.ops.binding import GRAD
 from framework.ops.grad_maker import grad_layout
@@ -16,6 +17,7 @@ from framework.view import spelling
 from framework.view.captions import leaf_kind
 from framework.view.cards import Card, Group, Item
 from framework.view.flows import Flows
+from framework.view.gauges import Gauges
 
 if TYPE_CHECKING:
     from framework.measure.measurements import Stats
@@ -29,6 +31,7 @@ _BOOKKEEPING = {"op_callstack", "op_role", "op_role_var", "op_namescope", "op_de
 class Details:
     def __init__(self, flows: Flows, hidden_gradients: bool) -> None:
         self.flows, self.hidden_gradients = flows, hidden_gradients
+        self._gauges = None if hidden_gradients else Gauges(flows)
         self.program, self.numbers = flows.analysis.program, flows.report.numbers
 
     def of(self, item: Item) -> Data:
@@ -63,11 +66,11 @@ class Details:
 
     def _group(self, group: Group) -> Data:
         kinds = Counter(short_type(card.op) for card in self.flows.outline.inside(group) if card.op)
-        state = self.flows.worst_state(group)
+        gauge = self._gauges.of_group(group) if self._gauges else None
         return {
             "title": group.title,
-            "place": words.count(group.ops, "op"),
-            "state": [spelling.STATE_CLASS[state], f"worst inside: {state.value}"],
+            "place": words.count(group.ops, "op") + (f" · {gauge}" if gauge else ""),
+            "states": [[spelling.STATE_CLASS[state], f"inside: {state.value}"] for state in self.flows.endings(group)],
             "tables": {"Ops": [[kind, f"{number:,}"] for kind, number in kinds.most_common(12)]},
         }
 
@@ -90,12 +93,13 @@ class Details:
         known = all(node.info.known for node in card.nodes)
         return {
             "title": op.type,
-            "place": " · ".join(
-                filter(None, [f"block {op.block.idx}" * bool(op.block.idx), f"op {op.index}", op.scope])
-            ),
-            "state": [
-                spelling.STATE_CLASS[card.state],
-                card.state.value if known else "unknown, assumed differentiable",
+            "place": " · ".join(filter(None, [spelling.op_place(op), op.scope])),
+            "states": [
+                [
+                    spelling.STATE_CLASS[card.state],
+                    card.state.value if known else "unknown, assumed differentiable",
+                    card.state is GradState.MISSING and not self.flows.raises(card),
+                ]
             ],
             "inputs": self._slots(op, op.inputs, card.inputs),
             "outputs": self._slots(op, op.outputs, card.outputs),
@@ -163,8 +167,9 @@ def _spelled(value: Any) -> str:
 
 
 def _stats_text(stats: Stats) -> str:
-    if len(stats.sample) <= 3:
+    if spelling.is_few(stats):
         return spelling.brief(stats)
     low, high, norm = map(spelling.number_text, (stats.low, stats.high, stats.norm))
-    more = ", …" if len(stats.sample) > 4 else ""
-    return f"[{', '.join(map(spelling.number_text, stats.sample[:4]))}{more}]\nnorm {norm}, from {low} to {high}"
+    more = ", …" if math.prod(stats.shape) > len(stats.sample[:4]) else ""
+    first = f"[{', '.join(map(spelling.number_text, stats.sample[:4]))}{more}]\n" if stats.sample else ""
+    return f"{first}norm {norm}, from {low} to {high}"

@@ -14,6 +14,7 @@ from framework.diagnostics import Diagnostic
 from framework.diagnostics.judge import Diagnosis
 from framework.ir import GradState
 from framework.view.cards import Card, Group, Item
+from framework.view.endings import Endings
 from framework.view.outline import Outline
 from framework.view.spelling import STATE_CLASS
 
@@ -75,11 +76,10 @@ class Flows:
         """Whether the backward pass runs into a missing grad maker in it."""
         return any(node in self._missing for card in self.outline.inside(item) for node in card.nodes)
 
-    def worst_state(self, group: Group) -> GradState:
-        states = {self.mark(card) or GradState.HAS_GRAD_MAKER for card in self.outline.inside(group)}
-        if any(group.start <= card.start < group.end for card in self._stops):
-            states.add(GradState.STOPPED)
-        return max(states, key=[*STATE_CLASS].index)
+    def endings(self, group: Group) -> list[GradState]:
+        """The ways in which a wanted gradient ends inside it, the worst first."""
+        states = {state for place, state in self._endings if group.start <= place < group.end}
+        return [state for state in reversed(STATE_CLASS) if state in states]
 
     def parameters(self, group: Group) -> list[Value]:
         return [value for value, place in self._parameters if group.start <= place < group.end]
@@ -103,13 +103,9 @@ class Flows:
         ]
 
     @cached_property
-    def _stops(self) -> list[Card]:
-        """Where a flag ends a gradient. Paddle also flags feeds, constants and scratch outputs, which ends none."""
-        stopped, reached = self.stopped, self.reach.reached
-        return [
-            card
-            for value, card in self.outline.cards.of_value.items()
-            if value.var in stopped
-            and (value.producer.grad_inputs if value.producer else value.var.is_parameter)
-            and any(value in node.grad_inputs and not reached.isdisjoint(node.grad_outputs) for node in value.consumers)
-        ]
+    def _endings(self) -> list[tuple[int, GradState]]:
+        homes = self.outline.cards.of_value
+        found = [(homes[value].start, state) for value, state in Endings(self.analysis) if value in homes]
+        # A finding may blame an op for a gradient that other paths make up for, as in a dead loss term.
+        flat = GradState.NON_DIFFERENTIABLE, GradState.ZERO
+        return found + [(card.start, card.state) for card in self._findings if card.state in flat]

@@ -8,7 +8,9 @@ from html import escape
 
 from framework.diagnostics import Diagnostic, Report
 from framework.diagnostics.text import diagnostic_text, printable, summary
+from framework.diagnostics.what_ifs import what_if_notes
 from framework.view import assets
+from framework.view.cards import Group
 from framework.view.details import Data
 from framework.view.viewer import Viewer
 
@@ -17,10 +19,14 @@ MOST_FINDINGS_DRAWN = 20
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
-def page(viewer: Viewer, mode: str, most_bytes: int = MOST_BYTES) -> str:
-    report = viewer.report
-    title = printable(viewer.program.origin.file_name) if viewer.program.origin else "program"
-    data = json.dumps(_views(copy.copy(viewer), most_bytes) | {"mode": mode}, ensure_ascii=False, separators=(",", ":"))
+def page(viewer: Viewer, mode: str, goal: Data | None = None, most_bytes: int = MOST_BYTES) -> str:
+    report, title = viewer.report, printable(viewer.name)
+    if goal is None:
+        card = viewer.flows.blamed(viewer.finding) if viewer.finding else None
+        goal = {"id": card and card.id}
+    views = _views(copy.copy(viewer), most_bytes)
+    views["views"]["start"]["variable"] = viewer.variable(goal["variable"]) if goal.get("variable") else None
+    data = json.dumps(views | {"mode": mode, "start": goal}, ensure_ascii=False, separators=(",", ":"))
     data = data.replace("<", "\\u003c").encode("utf-8", "backslashreplace").decode()
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -28,7 +34,7 @@ def page(viewer: Viewer, mode: str, most_bytes: int = MOST_BYTES) -> str:
 <title>stopgrad: {escape(title)}</title>
 <style>{assets.styles()}{assets.read("page.css")}</style></head>
 <body class="stopgrad">
-<aside><h1>{escape(title)}</h1>{_findings(report)}</aside>
+<aside><h1>{escape(title)}</h1>{_findings(report, viewer.finding)}</aside>
 <main></main>
 <script type="application/json" id="views">{data}</script>
 <script type="module">{assets.script("page.js")}</script>
@@ -37,7 +43,7 @@ def page(viewer: Viewer, mode: str, most_bytes: int = MOST_BYTES) -> str:
 
 
 def _views(viewer: Viewer, most_bytes: int) -> Data:
-    """The view as it is, the overview, one for each finding, and one for each group while there is room."""
+    """The view as it is, the overview, one for each finding, and one for each group that fits, the nearest first."""
     views: Data = {}
     details: Data = {}
 
@@ -50,6 +56,7 @@ def _views(viewer: Viewer, most_bytes: int) -> Data:
 
     viewer.opened = [*viewer.opened]
     keep("start")
+    near = viewer.opened[::-1] + [box for box in viewer.placed()[0].scene.boxes if isinstance(box, Group)]
     viewer.path, viewer.current = (), None
     blamed = []
     for number, diagnostic in enumerate(viewer.report.diagnostics[:MOST_FINDINGS_DRAWN]):
@@ -59,38 +66,38 @@ def _views(viewer: Viewer, most_bytes: int) -> Data:
         keep(f"finding{number}")
     viewer.path, viewer.opened = (), []
     keep(viewer.outline.root.id)
-    for group in viewer.by_level():
+    for group in dict.fromkeys([*near, *viewer.by_level()]):
         if most_bytes <= 0:
             break
         viewer.opened = []
         viewer.reveal(group)
         most_bytes -= max(keep(group.id), 3 * len(viewer.outline.all))  # each view is a pass over the program
-    index = {
-        kind: [entry for entry in entries if entry[1] in details or entry[1] in views]
-        for kind, entries in viewer.index().items()
-    }
+    drawn = {id for view in views.values() for id in view["rects"]}
+    index = {kind: [each for each in entries if each[1] in drawn] for kind, entries in viewer.index().items()}
     whole = all(id in views for id in viewer.outline.groups)
     return {"views": views, "details": details, "blamed": blamed, "index": index, "whole": whole}
 
 
-def _findings(report: Report) -> str:
+def _findings(report: Report, chosen: Diagnostic | None) -> str:
     def paragraph(text: str, kind: str = "remark") -> str:
         return f'<p class="{kind}">{escape(printable(text))}</p>'
 
     parts = [paragraph(summary(report), "summary")]
-    parts += [_finding(number, each) for number, each in enumerate(report.diagnostics)]
-    parts += map(paragraph, report.notes)
+    what_ifs = what_if_notes(report.program) if report.program else []
+    parts += [paragraph(note, "what-if") for note in report.notes if note in what_ifs]
+    parts += [_finding(number, each, each is chosen) for number, each in enumerate(report.diagnostics)]
+    parts += [paragraph(note) for note in report.notes if note not in what_ifs]
     for reason in dict.fromkeys(each.reason for each in report.skipped):
         checks = ", ".join(each.check for each in report.skipped if each.reason == reason)
         parts.append(paragraph(f"Not checked: {checks} ({reason})."))
     return "\n".join(parts)
 
 
-def _finding(number: int, diagnostic: Diagnostic) -> str:
+def _finding(number: int, diagnostic: Diagnostic, chosen: bool) -> str:
     head = f"{diagnostic.severity}[{diagnostic.code}]: {diagnostic.message}"
     rest = "\n".join(line.strip() for line in diagnostic_text(diagnostic).removeprefix(head).strip().split("\n"))
     return (
-        f'<article class="finding {diagnostic.severity}" data-finding="{number}">'
+        f'<article class="finding {diagnostic.severity}" data-finding="{number}" aria-current="{str(chosen).lower()}">'
         f"<button>{diagnostic.severity} · {diagnostic.code}</button>"
         f"<p>{escape(printable(diagnostic.message))}</p><pre>{escape(printable(rest))}</pre></article>"
     )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from typing import TYPE_CHECKING
 
-from framework.ir import GradState
+from framework.ir import GradState, Operator
 
 if TYPE_CHECKING:
     from framework.measure.measurements import Stats
@@ -41,6 +42,10 @@ def columns(text: str) -> float:
     return sum(1.75 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
 
 
+def op_place(op: Operator) -> str:
+    return f"block {op.block.idx} · " * bool(op.block.idx) + f"op {op.index}"
+
+
 def shape_text(shape: tuple[int, ...] | None) -> str:
     if shape is None:
         return ""
@@ -51,9 +56,14 @@ def number_text(number: float) -> str:
     return "NaN" if number != number else f"{number + 0.0:.4g}"
 
 
+def is_few(stats: Stats) -> bool:
+    """Whether it has up to three elements, all of them known. A watched run keeps statistics and no elements."""
+    return len(stats.sample) == math.prod(stats.shape) <= 3
+
+
 def brief(stats: Stats) -> str:
     """A few numbers in full, and many by their norm."""
-    if len(stats.sample) > 3:
+    if not is_few(stats):
         return f"norm {number_text(stats.norm)}"
     listed = ", ".join(map(number_text, stats.sample))
     return listed if len(stats.sample) == 1 else f"[{listed}]"

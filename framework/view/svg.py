@@ -9,8 +9,10 @@ from framework.ir import GradState
 from framework.view import spelling
 from framework.view.captions import HEAD, ROW, SMALL_CHAR, Caption, Captions, Row, Side
 from framework.view.cards import Group, Item
+from framework.view.gauges import Gauge
 from framework.view.layout import Layout, Point, Rect
 
+TRACK = 72  # the length of a gauge
 _SWITCH = (
     '<rect class="reach" x="-17" y="-10" width="34" height="20"/>'
     '<rect class="track" x="-12" y="-6.5" width="24" height="13" rx="6.5"/>'
@@ -40,34 +42,54 @@ def switch(stopped: bool, x: float, y: float) -> str:
     return f'<g class="switch{" on" * stopped}" transform="translate({x:.1f} {y:g})">{title}{shapes}</g>'
 
 
-def legend_entries() -> list[tuple[str, str]]:
-    """Each entry's mark, drawn around the origin, and its words."""
-    return [
-        *((glyph(state, 0, 0), state.value) for state in GLYPHS),
-        ('<g class="edge flows"><path d="M-9 0h18"/></g>', "gradient flows"),
-    ]
+def alert(x: float, y: float) -> str:
+    shapes = '<path class="plate" d="M0-7L7.5 6h-15z"/><path d="M0-2.5v3.5M0 3.6v0.2"/>'
+    return f'<g class="alert" transform="translate({x:g} {y:g})"><title>parameter in a finding</title>{shapes}</g>'
+
+
+def pointer(x: float, y: float) -> str:
+    return f'<path class="pointer" d="M{x:g} {y:g}l-11-7v14z"/>'
+
+
+def outer_border(x: float, y: float, width: float, height: float, radius: float) -> str:
+    return _rect("outer", x - 3.5, y - 3.5, width + 7, height + 7, radius + 3)
+
+
+def bar(share: float, x: float, y: float, length: float) -> str:
+    """Even the smallest norm leaves a stub, and a longer bar is darker too."""
+    filled = _rect("level", x, y - 1.7, 3 + (length - 3) * share, 3.4, 1.7)
+    return f'{_rect("scale", x, y - 1.7, length, 3.4, 1.7)}<g fill-opacity="{min(1, 0.35 + share):.2f}">{filled}</g>'
+
+
+def gauge(shown: Gauge | None, bottom: float, middle: float, right: float) -> str:
+    """A bar along the bottom of a row or a group. What a log scale cannot show is spelled out on its right edge."""
+    if shown is None:
+        return ""
+    if shown.kind == "norm":
+        return f'<g class="gauge"><title>{shown}</title>{bar(shown.share, 10, bottom, TRACK)}</g>'
+    kind, width = ("is-nothing", 14) if shown.kind == "0" else ("is-broken", 26)
+    plate, word = _rect("", right, middle - 7, width, 14, 3), text(shown.kind, right + width / 2, middle + 3.7, "")
+    return f'<g class="gauge {kind}"><title>{shown}</title>{plate}{word}</g>'
 
 
 def side_svg(captions: Captions, layout: Layout, side: Side) -> str:
     """One side's shapes, to go inside an <svg>."""
     scene, grad = captions.scene, side == "grad"
     parts = [_frame(frame, layout.rects[frame]) for frame in scene.frames if grad or not frame.stored]
-    for edge in scene.edges:
-        if grad or not edge.head.stored:
-            classes, points = captions.edge_classes(edge), layout.curves[edge]
-            upward = grad and not edge.head.stored
-            arrow = "" if upward and "flows" not in classes else _arrow(points[::-1] if upward else points)
-            ends = f'data-tail="{edge.tail.id}" data-head="{edge.head.id}"'
-            line = f'<path d="{_path(points)}"/>'
-            glow = f'<path class="glow" d="{_path(points)}"/>' * ("lit" in classes)
-            parts.append(f'<g class="edge {" ".join(classes)}" {ends}>{glow}{line}{arrow}</g>')
+    for edge in captions.edges(side):
+        classes, points = captions.edge_classes(edge), layout.curves[edge]
+        upward = grad and not edge.head.stored
+        arrow = "" if upward and "flows" not in classes else _arrow(points[::-1] if upward else points)
+        ends = f'data-tail="{edge.tail.id}" data-head="{edge.head.id}"'
+        line = f'<path d="{_path(points)}"/>'
+        glow = f'<path class="glow" d="{_path(points)}"/>' if "lit" in classes else ""
+        parts.append(f'<g class="edge {" ".join(classes)}" {ends}>{glow}{line}{arrow}</g>')
     parts += [_heading(frame, layout.rects[frame]) for frame in scene.frames if grad or not frame.stored]
     # A label goes to the left where every edge leaves to the right.
     leftward = {edge.tail for edge, points in layout.curves.items() if points[3][0] < points[0][0] + 20}
-    for box in scene.boxes:
-        if grad or not box.stored:
-            flipped = bool(scene.leaving[box]) and box not in leftward
-            parts.append(_box(box, captions.caption(box, side), layout.rects[box], flipped))
+    for box in captions.boxes(side):
+        flipped = bool(scene.leaving[box]) and box not in leftward
+        parts.append(_box(box, captions.caption(box, side), layout.rects[box], flipped))
     return f'<g class="side {side}-side">{"".join(parts)}</g>'
 
 
@@ -114,22 +136,28 @@ def _box(box: Item, caption: Caption, rect: Rect, flipped: bool) -> str:
     if isinstance(box, Group):
         parts = [_rect("stack", 6, 5, width, height - 10, 7), _rect("plate", 0, 0, width, height, 8)]
         parts += [
-            text(caption.title, 30, 20, "title"),
-            text(caption.note, 10, 37, "small"),
+            text(caption.title, 30 if caption.states else 10, 20, "title"),
+            text(caption.note, 10, 36, "small"),
             _sign(width - 16, 15, False),
         ]
-        parts += [glyph(caption.state, 16, 15)] if caption.state else []
+        parts += [glyph(state, 16, 15) for state in caption.states[:1]]
+        parts += [glyph(state, width - 16 - 20 * place, 34) for place, state in enumerate(caption.states[1:])]
+        parts += [gauge(caption.gauge, height - 3.5, 32, width - 4), alert(-1, 32) * ("starved" in caption.classes)]
     elif box.op is None:
         parts = [_rect("plate", 0, 0, width, height, height / 2), text(caption.title, 11, 17.5, "small")]
         parts.append(_row(caption.below[0], 3, width - 2, indent=17 + len(caption.title) * SMALL_CHAR))
     else:
         top = ROW * len(caption.above)
         parts = [_rect("plate", 0, 0, width, height, 7), _rect("band", 2, top + 2, width - 4, HEAD - 3, 5)]
-        parts.append(text(caption.title, 28 if caption.state else 10, top + 18, "title"))
-        parts += [glyph(caption.state, 15, top + 13.5)] if caption.state else []
+        parts.append(text(caption.title, 28 if caption.states else 10, top + 18, "title"))
+        parts += [glyph(state, 15, top + 13.5) for state in caption.states]
         parts += [_row(row, 1 + ROW * number, width, "weight") for number, row in enumerate(caption.above)]
         parts += [_row(row, top + HEAD - 1 + ROW * number, width) for number, row in enumerate(caption.below)]
     parts.insert(0, _rect("halo", -4, -4, width + 8, height + 8, 17 if "leaf" in caption.classes else 11))
+    if "error" in caption.classes:
+        parts.insert(1, outer_border(0, 0, width, height, height / 2 if "leaf" in caption.classes else 7))
+    if "current" in caption.classes:
+        parts.append(pointer(-8, height / 2))
     if caption.label and flipped and not caption.pill:
         parts.append(text(caption.label, width / 2 - 9, height + 17, "label flipped"))
     elif caption.label:
@@ -148,8 +176,9 @@ def _row(row: Row, y: float, width: float, kind: str = "", indent: float = 10) -
     classes = " ".join(filter(None, ["row", kind, *row.classes]))
     return (
         f'<g class="{classes}" data-var="{key}"><title>{escape(spelling.legible(row.name))}</title>'
-        f"{_rect('reach', 0, y, width, ROW)}{text(spelling.clipped(row.text), indent, y + 14.5, 'name')}"
-        f"{switch(row.stopped, width - 19, y + 10.5)}</g>"
+        f"{_rect('reach', 0, y, width, ROW)}{text(spelling.clipped(row.text), indent, y + 14, 'name')}"
+        f"{switch(row.stopped, width - 19, y + 10.5)}{gauge(row.gauge, y + ROW - 1.5, y + 10.5, width - 3)}"
+        f"{alert(-1, y + 10.5) if 'starved' in row.classes else ''}</g>"
     )
 
 

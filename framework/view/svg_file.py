@@ -1,33 +1,44 @@
-"""The view as an SVG file that stands by itself, with its legend."""
+"""The view as an SVG file that stands by itself, with its findings and its legend."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
-from framework.view import assets, svg
-from framework.view.captions import SMALL_CHAR, Side
+from framework.view import assets, legend, svg
+from framework.view.captions import NAME_CHAR, SIDE_TITLES, SMALL_CHAR, Side
+from framework.view.headline import headline
 from framework.view.viewer import Viewer
 
-_TITLES = {"forward": "Forward pass", "grad": "Backward pass"}
-MARGIN, TOP, LINE = 30, 44, 22
+MARGIN, LINE, NARROWEST, LONGEST_LINE = 30, 22, 640, 130
+_SPACED = {"name", "what-if", "error", "warning", "note"}
+# Some programs try only the first font of a list, and fall back on one too wide for the cards.
+_FONTS = {"--sans": "Arial, Helvetica, sans-serif", "--mono": "monospace"}
 
 
 def svg_file(viewer: Viewer, sides: Sequence[Side]) -> str:
     captions, layout = viewer.placed()
-    parts, x, bottom = [], float(MARGIN), 0.0
-    for side in sides:
-        area = svg.extent(layout, side)
-        parts.append(svg.text(_TITLES[side], x + 20, 28, "title"))
-        shift = f"translate({x - area.x:.1f} {TOP - area.y:.1f})"
+    areas = {side: svg.extent(layout, side) for side in sides}
+    drawn = sum(area.width + 3 * MARGIN for area in areas.values())
+    width = max(drawn + 2 * MARGIN, NARROWEST)
+    parts, y, last = [], 10.0, ""
+    for kind, line in headline(viewer, min(LONGEST_LINE, int((width - 2 * MARGIN) / (NAME_CHAR + 0.3)))):
+        y += 18 + 7 * (kind in _SPACED and kind != last)
+        parts.append(svg.text(line, MARGIN, y, f"headline is-{kind}"))
+        last = kind
+    parts.append(f'<path class="rule" d="M{MARGIN} {y + 14}H{width - MARGIN:.0f}"/>')
+    x, top = (width - drawn) / 2 + MARGIN, y + 54
+    for side, area in areas.items():
+        parts.append(svg.text(SIDE_TITLES[side], x + 20, top - 14, "title"))
+        shift = f"translate({x - area.x:.1f} {top - area.y:.1f})"
         parts.append(f'<g transform="{shift}">{svg.side_svg(captions, layout, side)}</g>')
-        x, bottom = x + area.width + 3 * MARGIN, max(bottom, TOP + area.height)
-    width, x, y = max(x, 400), MARGIN, bottom + LINE
-    for mark, meaning in svg.legend_entries():
-        length = len(meaning) * SMALL_CHAR + 40
+        x += area.width + 3 * MARGIN
+    x, y = MARGIN + 12, top + max(area.height for area in areas.values()) + LINE
+    for mark, meaning in map(legend.ENTRIES.__getitem__, legend.marks_in_use(captions, sides)):
+        length = len(meaning) * SMALL_CHAR + 44
         if x + length > width:
-            x, y = MARGIN, y + LINE
-        parts.append(f'<g transform="translate({x:.1f} {y:.1f})">{mark}{svg.text(meaning, 14, 4, "small")}</g>')
+            x, y = MARGIN + 12, y + LINE
+        parts.append(f'<g transform="translate({x:.1f} {y:.1f})">{mark}{svg.text(meaning, 18, 4, "small")}</g>')
         x += length
     size = f'width="{width:.0f}" height="{y + LINE:.0f}"'
     return (
@@ -38,5 +49,5 @@ def svg_file(viewer: Viewer, sides: Sequence[Side]) -> str:
 
 def _light_styles() -> str:
     """Drawing programs know no CSS variables, so the light theme's values are written in."""
-    light = dict(re.findall(r"(--[\w-]+): ([^;]+);", assets.read("colours.css").partition("}")[0]))
+    light = assets.light_theme() | _FONTS
     return re.sub(r"var\((--[\w-]+)\)", lambda match: light[match[1]], assets.read("picture.css"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple
+from pathlib import PurePath
 
 from framework.diagnostics import Diagnostic, Report
 from framework.diagnostics.judge import Diagnosis
@@ -13,7 +14,9 @@ from framework.view.captions import Captions, Side, size_of
 from framework.view.cards import Card, Group, Item, enclosing
 from framework.view.details import Data, Details
 from framework.view.flows import Flows
+from framework.view.index import search_index
 from framework.view.layout import Layout, lay_out
+from framework.view.legend import marks_in_use
 from framework.view.outline import Outline
 from framework.view.scene import Scene
 from framework.view.svg import extent, side_svg
@@ -23,8 +26,18 @@ MOST_BOXES = 240
 KEPT_LAYOUTS = 8
 
 
+def _own_name(program: Program) -> str:
+    """Of the file that it was read from, or else the one whose lines made it."""
+    if program.origin:
+        return program.origin.file_name
+    source = program.capture.backward if program.capture else None
+    return PurePath(source.file if source else next(iter(program.sources), "program")).name
+
+
 class Viewer:
-    def __init__(self, diagnosis: Diagnosis) -> None:
+    def __init__(self, diagnosis: Diagnosis, name: str = "") -> None:
+        self.name = name or _own_name(diagnosis.analysis.program)
+        self.finding: Diagnostic | None = None  # the chosen one
         self.path: Sequence[str] = ()
         self.current: Operator | None = None
         self.hidden_gradients = False
@@ -117,6 +130,7 @@ class Viewer:
             "extent": {side: astuple(extent(layout, side)) for side in SIDES},
             "rects": {item.id: [round(each) for each in astuple(rect)] for item, rect in layout.rects.items()},
             "parents": {item.id: item.parent.id for item in layout.rects if item.parent},
+            "marks": {side: marks_in_use(captions, [side]) for side in SIDES},
             "twins": self._twins(scene),
             "details": {box.id: details.of(box) for box in scene.boxes},
             "grouped": len(self.outline.groups) > 1,
@@ -132,14 +146,7 @@ class Viewer:
         return Details(self.flows, self.hidden_gradients).variable(var, value)
 
     def index(self) -> Data:
-        """Everything that can be searched for, each with its card."""
-        cards, program = self.outline.cards, self.program
-        names = dict.fromkeys(var.name for var in program.list_vars() if var.kind != "other")
-        return {
-            "variables": [[name, cards.of_name[name][0].id if name in cards.of_name else ""] for name in names],
-            "ops": [[op.type, card.id, op.index] for op, card in cards.of_op.items()],
-            "groups": [[group.title, group.id] for group in self.outline.groups.values() if group.title],
-        }
+        return search_index(self.flows)
 
     def _boxes(self) -> int:
         return len(self.outline.root.children) + sum(len(group.children) - 1 for group in self.opened)

@@ -51,6 +51,7 @@ def test_a_click_inspects_an_op_and_lights_its_grad_op(app, expect):
     expect(app.locator(".inspector .blamed")).to_contain_text("prediction = encoding * w")
     expect(app.locator(".inspector")).to_contain_text("float32")
     expect(app.locator(".grad-side .selected > .title")).to_have_text("elementwise_mul_grad")
+    app.get_by_role("button", name="Fit").click()  # into what the inspector leaves free
     title(app, "mean_grad", "grad").click()
     expect(app.locator(".forward-side .selected > .title")).to_have_text("mean")
 

@@ -6,6 +6,7 @@ import framework
 from framework.backward.graph import Graph
 from framework.diagnostics.engine import diagnose_graph
 from framework.diagnostics.flags import set_flags
+from framework.formats.text import read_text
 from framework.resources import samples_folder
 
 DATA = Path(__file__).parents[1] / "data"
@@ -60,6 +61,11 @@ class Chain:
         return self.program
 
 
+def written(text):
+    """A text program, run if it has the values."""
+    return diagnose_graph(Graph(read_text(text, "written.sg")))
+
+
 def layers(count, weight="linear_{layer}{part}.w_0", scope=""):
     """Residual layers of five ops; layer N's tanh writes tanh_N."""
     chain = Chain()
@@ -70,6 +76,22 @@ def layers(count, weight="linear_{layer}{part}.w_0", scope=""):
         chain.add("matmul", weight=weight.format(layer=layer, part=1), scope=inside)
         chain.add("elementwise_add", other=skip, scope=inside)
         chain.add("relu", f"out_{layer}", scope=inside)
+    return chain.finish()
+
+
+def attention(blocks=6, branches=3):
+    """Blocks with the scopes of a transformer, each with several branches side by side."""
+    chain = Chain()
+    for number in range(blocks):
+        start, ends, block = chain.last, [], f"transformer/h/{number}"
+        for branch in range(branches):
+            chain.last, name = start, f"transformer.h.{number}.attn.project_{branch}"
+            chain.add("matmul", weight=f"{name}.weight", scope=f"{block}/attn")
+            ends.append(chain.add("tanh", f"branch_{number}_{branch}", scope=f"{block}/attn"))
+        for end in ends[:-1]:
+            chain.add("elementwise_mul", other=end, scope=f"{block}/attn")
+        for type in ("relu", "sigmoid", "tanh"):
+            chain.add(type, scope=f"{block}/mlp")
     return chain.finish()
 
 

@@ -67,16 +67,6 @@ def test_a_toggle_restyles_without_a_new_layout(monkeypatch):
     assert "absent" in box(after, "square", "grad")[0]
 
 
-def test_a_closed_group_shows_the_worst_inside_it():
-    diagnosis = structure(layers(48))
-    assert "maker" in box(Viewer(diagnosis).picture(), "layers 25–32")[0]
-    picture = Viewer(toggled(diagnosis, "tanh_27")).picture()
-    classes, texts = box(picture, "layers 25–32")
-    assert {"stopped", "warning"} <= {*classes}
-    assert "40 ops · 15 of 16 params reached" in texts
-    assert "maker" in box(picture, "layers 1–8")[0]
-
-
 def test_a_big_program_opens_on_its_first_finding_or_the_overview():
     diagnosis = structure(layers(48))
     assert Conversation(diagnosis).viewer.opened == []

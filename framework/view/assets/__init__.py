@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from functools import cache
 from importlib.resources import files
 
+from framework.view import legend
 from framework.view.spelling import STATE_CLASS
-from framework.view.svg import GLYPHS, legend_entries
+from framework.view.svg import GLYPHS
 
 
 def read(*names: str) -> str:
@@ -17,9 +19,15 @@ def read(*names: str) -> str:
 @cache
 def script(host: str) -> str:
     """The canvas, then `host`, the file that connects it to the app or to the page."""
-    marks = {"legend": legend_entries(), "glyphs": {STATE_CLASS[state]: shapes for state, shapes in GLYPHS.items()}}
-    parts = read("elements.js", "camera.js", "inspector.js", "search.js", "chrome.js", "canvas.js", host)
+    marks = {"legend": legend.ENTRIES, "glyphs": {STATE_CLASS[state]: shapes for state, shapes in GLYPHS.items()}}
+    parts = read("elements.js", "camera.js", "inspector.js", "dock.js", "search.js", "chrome.js", "canvas.js", host)
     return f"const MARKS = {json.dumps(marks)};\n{parts}"
+
+
+@cache
+def light_theme() -> dict[str, str]:
+    """Its colours and fonts, by the names of their CSS variables."""
+    return dict(re.findall(r"(--[\w-]+): ([^;]+);", read("colours.css").partition("}")[0]))
 
 
 @cache

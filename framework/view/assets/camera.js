@@ -1,9 +1,9 @@
 // Pan and zoom. Both panes look through the one camera, so an op and its grad op stay level.
-const LEGIBLE = 0.72, CLOSE_UP = 0.9, LARGEST_FIT = 1.35, PADDING = 10;
+const LEGIBLE = 0.72, JUST_LEGIBLE = 0.5, CLOSE_UP = 0.9, LARGEST_FIT = 1.35, PADDING = 10;
 
 class Camera {
-  constructor(stage, apply) {
-    Object.assign(this, { stage, apply, x: 0, y: 0, scale: 1 }); // x and y: the point in the middle of a pane
+  constructor(stage, dock, apply) {
+    Object.assign(this, { stage, dock, apply, x: 0, y: 0, scale: 1 }); // x and y: where the picture's origin is in a pane
     this.pointers = new Map();
     stage.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     stage.addEventListener("pointerdown", (event) => this.press(event));
@@ -16,14 +16,25 @@ class Camera {
     }
   }
 
-  get size() {
-    const pane = this.stage.querySelector(".pane:not([hidden])");
-    return { width: pane.clientWidth, height: pane.clientHeight };
+  // The part of a pane that the inspector leaves free.
+  get sight() {
+    const pane = this.stage.querySelector(".pane:not([hidden])"), { left, right, top, bottom } = this.dock.insets;
+    return { left, top, width: pane.clientWidth - left - right, height: pane.clientHeight - top - bottom };
   }
 
   get transform() {
-    const { width, height } = this.size, { x, y, scale } = this;
-    return `translate(${width / 2 - x * scale} ${height / 2 - y * scale}) scale(${scale})`;
+    return `translate(${this.x} ${this.y}) scale(${this.scale})`;
+  }
+
+  // The point of the picture in the middle of the sight, and the scale.
+  get centre() {
+    const { left, top, width, height } = this.sight, { x, y, scale } = this;
+    return [(left + width / 2 - x) / scale, (top + height / 2 - y) / scale, scale];
+  }
+
+  centredOn([x, y, scale]) {
+    const { left, top, width, height } = this.sight;
+    return { x: left + width / 2 - x * scale, y: top + height / 2 - y * scale, scale };
   }
 
   move(to, fly = false) {
@@ -40,19 +51,22 @@ class Camera {
   }
 
   scaleFor([, , width, height]) {
-    const size = this.size;
+    const size = this.sight;
     return Math.max(0.01, Math.min((size.width - PADDING) / width, (size.height - PADDING) / height, LARGEST_FIT));
   }
 
-  // All of `area` if that is legible. Otherwise as much as is, around `wanted`.
-  framing(area, wanted, smallest = LEGIBLE) {
-    const fits = this.scaleFor(area), scale = fits >= smallest ? fits : CLOSE_UP;
+  // All of `area` if that is legible. Otherwise as much as is, around `wanted`: its whole width if the scale for that
+  // is at least `narrowest`, since a branch that is cut off is not missed as the rest of a column is.
+  framing(area, wanted, smallest = LEGIBLE, narrowest = JUST_LEGIBLE) {
+    const sight = this.sight, fits = this.scaleFor(area), across = (rect) => (sight.width - PADDING) / rect[2];
+    const part = Math.min(CLOSE_UP, across(area) >= narrowest ? across(area) : across(wanted));
+    const scale = fits >= smallest ? fits : Math.max(0.01, part);
     const centre = (axis, room) => {
       const half = (room - PADDING) / scale / 2, low = area[axis], high = low + area[axis + 2];
       if (high - low <= 2 * half + 1) return (low + high) / 2;
       return Math.min(Math.max(wanted[axis] + wanted[axis + 2] / 2, low + half), high - half);
     };
-    return { x: centre(0, this.size.width), y: centre(1, this.size.height), scale };
+    return this.centredOn([centre(0, sight.width), centre(1, sight.height), scale]);
   }
 
   // The least move that brings a rectangle into sight.
@@ -61,21 +75,21 @@ class Camera {
       const half = room / this.scale / 2 - 16;
       return length > 2 * half ? low + length / 2 : Math.min(Math.max(centre, low + length - half), low + half);
     };
-    const size = this.size;
-    this.move({ x: within(this.x, x, width, size.width), y: within(this.y, y, height, size.height) }, true);
+    const sight = this.sight, [across, down, scale] = this.centre;
+    this.move(this.centredOn([within(across, x, width, sight.width), within(down, y, height, sight.height), scale]), true);
   }
 
   zoom(factor, event) {
-    const scale = Math.min(4, Math.max(0.02, this.scale * factor)), shift = 1 / this.scale - 1 / scale;
-    const pane = event?.target.closest(".pane")?.getBoundingClientRect();
-    const dx = pane ? event.clientX - pane.x - pane.width / 2 : 0, dy = pane ? event.clientY - pane.y - pane.height / 2 : 0;
+    const scale = Math.min(4, Math.max(0.02, this.scale * factor)), ratio = scale / this.scale;
+    const pane = event?.target.closest(".pane")?.getBoundingClientRect(), { left, top, width, height } = this.sight;
+    const [x, y] = pane ? [event.clientX - pane.x, event.clientY - pane.y] : [left + width / 2, top + height / 2];
     this.steered = true;
-    this.move({ x: this.x + dx * shift, y: this.y + dy * shift, scale });
+    this.move({ x: x + (this.x - x) * ratio, y: y + (this.y - y) * ratio, scale });
   }
 
   pan(dx, dy) {
     this.steered = true;
-    this.move({ x: this.x - dx / this.scale, y: this.y - dy / this.scale });
+    this.move({ x: this.x + dx, y: this.y + dy });
   }
 
   wheel(event) {

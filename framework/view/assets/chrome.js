@@ -7,7 +7,7 @@ function toolbar(canvas, exports) {
   const button = (text, label, onclick, more = {}) => element("button", { title: label, "aria-label": label, onclick, ...more }, text);
   const joined = (label, buttons) => element("div", { class: "joined", role: "group", "aria-label": label }, buttons);
   return element("div", { class: "toolbar" },
-    joined("View", Object.entries(MODES).map(([mode, text]) => button(text, text, () => canvas.setMode(mode), { "data-mode": mode }))),
+    joined("View", Object.entries(MODES).map(([mode, text]) => button(text, text, () => canvas.chooseMode(mode), { "data-mode": mode }))),
     canvas.search.root,
     joined("Zoom", [
       button("−", "Zoom out", () => canvas.camera.zoom(0.8)),
@@ -16,11 +16,19 @@ function toolbar(canvas, exports) {
     ]),
     button("Overview", "Overview", () => canvas.send({ action: "overview" }), { "data-overview": "" }),
     exports && joined("Export", ["SVG", "DOT", "HTML"].map((format) =>
-      button(format, `Export as ${format}`, () => canvas.send({ action: "export", format: format.toLowerCase(), mode: canvas.mode })))));
+      button(format, `Export as ${format}`, () => canvas.exportAs(format.toLowerCase())))),
+    canvas.fold && element("button", {
+      "data-fold": "",
+      onclick: () => {
+        canvas.keepPanel = canvas.folded;
+        canvas.setFolded(!canvas.folded);
+      },
+    }, "Hide panel"));
 }
 
-function legend() {
-  return element("div", { class: "legend", title: KEYS }, MARKS.legend.map(([shapes, meaning]) => element("span", {}, mark(shapes), meaning)));
+function legend(used) {
+  return Object.entries(MARKS.legend).filter(([name]) => used.includes(name))
+    .map(([, [shapes, meaning]]) => element("span", {}, mark(shapes), meaning));
 }
 
 function pane(side, caption) {

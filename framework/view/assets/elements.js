@@ -12,7 +12,7 @@ function element(tag, attributes = {}, ...children) {
 // `shapes` is our own markup, from svg.py.
 function mark(shapes) {
   const holder = element("span");
-  holder.innerHTML = `<svg class="mark" viewBox="-10 -10 20 20" aria-hidden="true">${shapes}</svg>`;
+  holder.innerHTML = `<svg class="mark" viewBox="-14 -10 28 20" aria-hidden="true">${shapes}</svg>`;
   return holder.firstChild;
 }
 

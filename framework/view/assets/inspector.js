@@ -40,9 +40,9 @@ function inspect(details, variable, actions) {
     parts.push(header(details.title), quiet(details.place));
   }
   if (!details) return parts;
-  if (details.state) {
-    const [name, meaning] = details.state;
-    parts.push(element("p", { class: "state" }, mark(`<g class="glyph is-${name}">${MARKS.glyphs[name]}</g>`), meaning));
+  for (const [name, meaning, unmet] of details.states ?? []) {
+    const glyph = `<g class="${unmet ? "unmet" : ""}"><g class="glyph is-${name}">${MARKS.glyphs[name]}</g></g>`;
+    parts.push(element("p", { class: "state" }, mark(glyph), meaning));
   }
   if (actions.open) parts.push(element("p", {}, element("button", { onclick: actions.open }, "Open this group")));
   if (details.source) parts.push(...source(details.source));

@@ -20,15 +20,18 @@ function download({ name, type, text }) {
 function newHost() {
   const host = { queue: [] };
   host.flush = () => {
-    host.canvas.root.setAttribute("aria-busy", host.queue.length > 0);
     clearTimeout(host.retry);
-    if (!host.queue.length) return;
-    host.trigger("request", host.queue[0]);
-    host.retry = setTimeout(() => host.canvas.root.isConnected && host.flush(), 5000);
+    if (host.queue.length) {
+      host.trigger("request", host.queue[0]);
+      host.retry = setTimeout(() => host.canvas.root.isConnected && host.flush(), 5000);
+    }
+    host.canvas.setBusy(host.queue.length > 0);
   };
+  // The page's style sheet cannot see into the component, so the mark goes on the element that holds it.
+  host.fold = (folded) => host.canvas.root.getRootNode().host?.toggleAttribute("data-panel-folded", folded);
   host.canvas = new Canvas((request) => {
     if (host.queue.push({ ...request, ticket: Math.random().toString(36).slice(2) }) === 1) host.flush();
-  }, { exports: true });
+  }, { exports: true, fold: host.fold });
   return host;
 }
 
@@ -42,14 +45,17 @@ export default function ({ data: { json }, parentElement, setTriggerValue }) {
     parentElement.querySelector(".canvas")?.remove();
     parentElement.append(canvas.root);
   }
-  // Near the top of the page it takes the rest of the window, which Python cannot know.
+  host.fold(canvas.folded);
+  canvas.stepping = data.stepping;
+  // Given no height, it takes the rest of the window, which Python cannot know.
   host.top ||= Math.max(0, canvas.root.getBoundingClientRect().top);
   const top = Math.max(host.top, canvas.root.getBoundingClientRect().top);
-  canvas.root.style.height = top && top < 300 ? `max(400px, 100vh - ${Math.round(top) + 18}px)` : `${data.height}px`;
+  canvas.root.style.height = data.height ? `${data.height}px` : top && top < 300 ? `max(400px, 100vh - ${Math.round(top) + 18}px)` : "620px";
   canvas.root.classList.toggle("dark", isDark(parentElement));
-  if (host.outline !== data.outline) Object.assign(canvas, { selected: null, variable: null }).search.entries = null;
+  if (host.outline !== data.outline) Object.assign(canvas, { selected: null, variable: null });
+  if (host.report !== data.report) canvas.search.forgetIndex();
   canvas.show(data.picture, host.goal === data.goal.number ? null : data.goal);
-  Object.assign(host, { goal: data.goal.number, outline: data.outline });
+  Object.assign(host, { goal: data.goal.number, outline: data.outline, report: data.report });
   if (host.queue.length && host.queue[0].ticket === data.reply.ticket) {
     host.queue.shift();
     host.flush();
