@@ -7,6 +7,7 @@ import re
 from functools import cache
 from importlib.resources import files
 
+from framework.ir import grad_var_name
 from framework.view import legend
 from framework.view.spelling import STATE_CLASS
 from framework.view.svg import GLYPHS
@@ -21,7 +22,7 @@ def script(host: str) -> str:
     """The canvas, then `host`, the file that connects it to the app or to the page."""
     marks = {"legend": legend.ENTRIES, "glyphs": {STATE_CLASS[state]: shapes for state, shapes in GLYPHS.items()}}
     parts = read("elements.js", "camera.js", "inspector.js", "dock.js", "search.js", "chrome.js", "canvas.js", host)
-    return f"const MARKS = {json.dumps(marks)};\n{parts}"
+    return f"const MARKS = {json.dumps(marks)}, GRADIENT_SUFFIX = {json.dumps(grad_var_name(''))};\n{parts}"
 
 
 @cache

@@ -23,7 +23,7 @@ function searchEntries({ variables, ops, groups, findings }) {
       ...variables.map(([name, id]) => entry(name, id, "variable", "", [], "", { variable: name })),
     ],
     gradOps: ops.filter((columns) => columns[6]).map(op("_grad")),
-    gradients: variables.map(([name, id]) => entry(`${name}@GRAD`, id, "gradient", "", [], "", { variable: name, grad: true })),
+    gradients: variables.map(([name, id]) => entry(name + GRADIENT_SUFFIX, id, "gradient", "", [], "", { variable: name, grad: true })),
   };
 }
 
