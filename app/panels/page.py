@@ -7,7 +7,7 @@ from pathlib import Path
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from framework.workbench import Workbench, words
+from framework.workbench import Timeline, Workbench, words
 from panels import (
     editor,
     findings,
@@ -53,7 +53,7 @@ def show(bench: Workbench) -> DeltaGenerator | None:
         with st.container(key="timeline"):
             if run:
                 session.attempt(lambda: timeline.show(bench, run))
-        _graph(bench)
+        _graph(bench, run)
     with side, st.container(key="side", gap="xsmall"):
         chosen = session.bound(f"panel-{bench.identity}", bench.view.panel, bench.turn_to)
         with st.tabs([*PANELS], **chosen)[[*PANELS].index(bench.view.panel)]:
@@ -84,17 +84,16 @@ def _heading(bench: Workbench) -> None:
         programs.close_button(bench)
 
 
-def _graph(bench: Workbench) -> None:
+def _graph(bench: Workbench, run: Timeline | None) -> None:
     view, stepping = bench.view, bench.view.panel == "Step"
     show_graph(
         bench,
         key=bench.identity,
-        on_toggle=session.guarded(bench.toggle),
+        timeline=run,
         focus=view.finding if view.panel == "Findings" else None,
         focus_nonce=view.flights,
         path=variables.lit_path(bench) if view.panel == "Variables" else (),
         current=walkthrough.current_op(bench) if stepping else None,
-        height=620 if bench.version.moment is None else 440,
         hidden_gradients=stepping and not walkthrough.is_finished(bench),
     )
 

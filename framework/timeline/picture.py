@@ -251,9 +251,8 @@ def _rule(x: float, top: float, bottom: float, colour: str, dashes: str) -> str:
 
 
 def _text(text: str, x: float, y: float, anchor: str = "start", colour: str = "currentColor", more: str = "") -> str:
-    return (
-        f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}" {more}>{escape(printable(text))}</text>'
-    )
+    place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
+    return f'<text {place} style="fill:{colour}" {more}>{escape(printable(text))}</text>'
 
 
 def _number(value: float) -> str:

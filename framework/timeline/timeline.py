@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
 from pathlib import PurePath
@@ -104,6 +104,10 @@ class Timeline:
             for heading, each in self.calls()
         )
 
+    def calls_as_text(self) -> list[str]:
+        rows = ((heading, _grouped(each, lambda call: call.name, "({}) ×{}", ", ")) for heading, each in self.calls())
+        return [f"{heading}: {', '.join(calls)}" for heading, calls in rows]
+
     def _heading(self, ranks: list[int], place: int, calls: StepCalls) -> str:
         parts = [f"Calls of step {calls.step:,}"]
         if len(self.run.ranks) > 1:
@@ -120,13 +124,19 @@ class Timeline:
         return known[theirs]
 
 
-def _chips(step: StepCalls, blamed: set[tuple[str, int]]) -> Iterator[str]:
-    chips = ['<span title="Earlier calls of this step were not recorded">…</span>'] * (not step.is_whole)
+def _chips(step: StepCalls, blamed: set[tuple[str, int]]) -> list[str]:
+    repeat = '<span class="repeat">{}<b>×{}</b></span>'
+    unrecorded = ['<span title="Earlier calls of this step were not recorded">…</span>'] * (not step.is_whole)
+    return unrecorded + _grouped(step, lambda call: _chip(call, (call.file, call.line) in blamed), repeat, "")
+
+
+def _grouped(step: StepCalls, spell: Callable[[LoopCall], str], repeat: str, between: str) -> list[str]:
+    spelled = []
     for call in step.calls:
-        chips.append(_chip(call, (call.file, call.line) in blamed))
+        spelled.append(spell(call))
         if call.times > 1:
-            chips[-call.span :] = [f'<span class="repeat">{"".join(chips[-call.span :])}<b>×{call.times}</b></span>']
-    yield from chips
+            spelled[-call.span :] = [repeat.format(between.join(spelled[-call.span :]), call.times)]
+    return spelled
 
 
 def _chip(call: LoopCall, is_blamed: bool) -> str:

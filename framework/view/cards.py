@@ -105,7 +105,10 @@ class Cards:
             for value in () if card.stored else dict.fromkeys(map(self.origin, card.inputs)):
                 self.readers[value].append(card)
         leaves = sum(value not in self.of_value for value in self.readers)
-        self.small = max(leaves, sum(not card.stored for card in self.of_op.values())) <= SMALL
+        # A run's graph shares its page with the timeline, and has less room.
+        self.small = (
+            max(leaves, sum(not card.stored for card in self.of_op.values())) <= SMALL and graph.program.run is None
+        )
         feeds = [v for v in self.readers if v not in self.of_value and not (v.var.is_parameter or v.var.persistable)]
         self._statistics = {*filter(_is_statistic, feeds)} if not self.small else set()
         feeds = [value for value in feeds if value not in self._statistics]

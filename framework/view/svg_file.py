@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Sequence
 
+from framework.timeline.picture import WIDTH as TIMELINE_WIDTH
 from framework.view import assets, legend, svg
 from framework.view.captions import NAME_CHAR, SIDE_TITLES, SMALL_CHAR, Side
 from framework.view.headline import headline
@@ -20,12 +22,23 @@ def svg_file(viewer: Viewer, sides: Sequence[Side]) -> str:
     captions, layout = viewer.placed()
     areas = {side: svg.extent(layout, side) for side in sides}
     drawn = sum(area.width + 3 * MARGIN for area in areas.values())
-    width = max(drawn + 2 * MARGIN, NARROWEST)
+    width = max(drawn + 2 * MARGIN, TIMELINE_WIDTH + 2 * MARGIN if viewer.timeline else NARROWEST)
     parts, y, last = [], 10.0, ""
     for kind, line in headline(viewer, min(LONGEST_LINE, int((width - 2 * MARGIN) / (NAME_CHAR + 0.3)))):
         y += 18 + 7 * (kind in _SPACED and kind != last)
         parts.append(svg.text(line, MARGIN, y, f"headline is-{kind}"))
         last = kind
+    if timeline := viewer.timeline:
+        picture, ink = timeline.picture(), assets.light_theme()["--ink"]
+        scale = min((width - 2 * MARGIN) / TIMELINE_WIDTH, 2)
+        parts.append(
+            f'<g color="{ink}" transform="translate({MARGIN} {y + 14}) scale({scale:.2f})">{picture.group()}</g>'
+        )
+        y += scale * picture.height + 14
+        for sentence in (*timeline.calls_as_text(), *timeline.comparison(), timeline.about_graph()):
+            for line in textwrap.wrap(sentence, LONGEST_LINE):
+                y += 16
+                parts.append(svg.text(line, MARGIN, y, "small"))
     parts.append(f'<path class="rule" d="M{MARGIN} {y + 14}H{width - MARGIN:.0f}"/>')
     x, top = (width - drawn) / 2 + MARGIN, y + 54
     for side, area in areas.items():

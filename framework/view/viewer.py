@@ -10,6 +10,7 @@ from pathlib import PurePath
 from framework.diagnostics import Diagnostic, Report
 from framework.diagnostics.judge import Diagnosis
 from framework.ir import NotFoundError, Operator, Program
+from framework.timeline.timeline import Timeline
 from framework.view.captions import Captions, Side, size_of
 from framework.view.cards import Card, Group, Item, enclosing
 from framework.view.details import Data, Details

@@ -10,7 +10,8 @@ import pytest
 import torch
 from torch import nn
 
-from framework import FormatError
+from framework import FormatError, diagnose, load
+from framework.cli import main
 from framework.formats import load_files, run_file
 from framework.measure.watched import RankRun
 from framework.probe.records import ABSENT, FROZEN, Update, Weight
@@ -172,3 +173,13 @@ def test_a_damaged_run_is_drawn_or_refused():
         except FormatError:
             pass
     assert 10 < drawn < 60
+
+
+def test_draw_and_the_notebook_give_the_timeline(tmp_path):
+    folder = lessons()["run_missing_zero_grad"].path
+    for name in ("run.svg", "run.html"):
+        assert main(["draw", str(folder / "run.stopgrad"), "-o", str(tmp_path / name)]) == 0
+    texts = [*ElementTree.parse(tmp_path / "run.svg").getroot().itertext()]
+    assert "learning rate" in texts and "Calls of step 2: no zero_grad, forward, backward, clip, step" in texts
+    for page in ((tmp_path / "run.html").read_text(), diagnose(load(folder))._repr_html_()):
+        assert all(words in page for words in ("gradient norm, ", "update size, ", "no zero_grad"))

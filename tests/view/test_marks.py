@@ -84,13 +84,19 @@ def test_only_the_group_in_which_a_gradient_ends_is_marked(fault, states):
     assert [group.states for group in closed_groups(captured(fault)) if group.states] == [states]
 
 
+def among_blocks(viewer):
+    viewer.overview()
+    viewer.reveal(viewer.outline.find("g1"))  # the fold of all the blocks
+    return viewer
+
+
 def test_one_stop_does_not_hide_another():
-    viewer = Viewer(toggled(toggled(structure(layers(48)), "out_2"), "out_44"))
+    viewer = among_blocks(Viewer(toggled(toggled(structure(layers(48)), "out_2"), "out_44")))
     assert [group.states for group in closed_groups(viewer) if group.states] == [[GradState.STOPPED]] * 2
 
 
 def test_a_blocked_overview_has_a_shape_and_a_legend_entry_for_each_meaning():
-    viewer = Viewer(toggled(structure(layers(48)), "out_27"))
+    viewer = among_blocks(Viewer(toggled(structure(layers(48)), "out_27")))
     viewer.path = viewer.report.findings[0].path
     boxes = [box for box in drawn(viewer) if "group" in box.get("class").split()]
     assert sum(box.find("g[@class='tag']") is not None for box in boxes) == 1
@@ -125,7 +131,7 @@ def test_a_gradient_is_a_bar_and_zero_nan_and_unmeasured_all_differ():
 def test_a_closed_group_shows_its_parameters_gradient_or_a_nan_inside():
     diagnosis = structure(layers(48, weight="w{layer}_{part}"))
     viewer = measured(diagnosis, w1_0=3.0, w1_1=4.0, tanh_1=100.0, w24_0=1.0, tanh_24=math.nan, out_46=2.0)
-    assert gauges(drawn(viewer)) == ["gradient norm 5", "gradient is NaN", "gradient norm 2"]
+    assert gauges(drawn(among_blocks(viewer))) == ["gradient norm 5", "gradient is NaN", "gradient norm 2"]
 
 
 def test_step_hides_the_gauges():

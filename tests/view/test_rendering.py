@@ -80,6 +80,7 @@ def test_a_still_picture_has_the_finding_its_line_and_the_what_if(format):
 def test_dot_marks_the_blocked_groups_of_an_overview():
     conversation = Conversation(toggled(structure(layers(48)), "out_27"))
     conversation.viewer.overview()
+    conversation.viewer.reveal(conversation.viewer.outline.find("g1"))  # the fold of all the blocks
     _, nodes = laid_out(exported(conversation, "dot", mode="forward")["text"])
     labels = [node["label"] for node in nodes.values() if "reached" in node["label"]]
     assert "parameter in a finding" in labels[0] and "parameter in a finding" not in labels[-1]

@@ -10,6 +10,12 @@ function isDark(node) {
   return red + green + blue < 384;
 }
 
+// It takes the rest of the window, which Python cannot know, and which changes with what stands above it.
+function fillWindow(root) {
+  const top = root.getBoundingClientRect().top + (document.querySelector('[data-testid="stMain"]')?.scrollTop ?? 0);
+  if (root.isConnected) root.style.height = `max(340px, 100vh - ${Math.round(top) + 18}px)`;
+}
+
 function download({ name, type, text }) {
   const href = URL.createObjectURL(new Blob([text], { type }));
   element("a", { href, download: name }).click();
@@ -47,10 +53,9 @@ export default function ({ data: { json }, parentElement, setTriggerValue }) {
   }
   host.fold(canvas.folded);
   canvas.stepping = data.stepping;
-  // Given no height, it takes the rest of the window, which Python cannot know.
-  host.top ||= Math.max(0, canvas.root.getBoundingClientRect().top);
-  const top = Math.max(host.top, canvas.root.getBoundingClientRect().top);
-  canvas.root.style.height = data.height ? `${data.height}px` : top && top < 300 ? `max(400px, 100vh - ${Math.round(top) + 18}px)` : "620px";
+  fillWindow(canvas.root);
+  host.watcher ??= new ResizeObserver(() => requestAnimationFrame(() => fillWindow(canvas.root)));
+  host.watcher.observe(parentElement.host?.closest('[data-testid="stVerticalBlock"]') ?? document.body);
   canvas.root.classList.toggle("dark", isDark(parentElement));
   if (host.outline !== data.outline) Object.assign(canvas, { selected: null, variable: null });
   if (host.report !== data.report) canvas.search.forgetIndex();
