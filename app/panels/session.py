@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import re
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,8 @@ FIRST_LESSON = "range"
 COOKIE = "stopgrad"
 
 visitors = Visitors()
+# A full collection walks every program on every desk, and at Python's usual rate opening a large one sets off several.
+gc.set_threshold(100_000)
 
 
 def secret() -> str:

@@ -111,7 +111,7 @@ class TimelinePicture:
             )
             hit = f'<rect x="{start:.1f}" y="{y - 11}" width="{end - start:.1f}" height="13" fill-opacity="0"/>'
             yield f"<g{link}>{hit}{_sign(sign, x, y - 4, colour)}{label}</g>"
-        self._y += 13 * len(taken) + 2
+        self._y += 13 * max(len(taken), 1) + 2  # a first finding in a live run moves nothing
 
     def _chart(self, title: str, height: int, points_of: Callable[[OptimizerCurves], Points]) -> Iterator[str]:
         curves = [(points_of(line), colour, "none") for line, colour in zip(self._series.lines, _LINES, strict=False)]
