@@ -9,16 +9,22 @@ function programOf(query) {
 }
 
 function start() {
-  const page = { shown: null, moving: null, handedIn: null, warned: false };
+  const page = { arrived: false, moving: null, handedIn: null, warned: false };
   // Streamlit adds an entry to the history for every toggle and edit. Back should go to the program before.
   const push = history.pushState.bind(history);
   history.pushState = (state, title, url) => {
-    const stays = page.moving || programOf(new URL(url, location).search) === page.shown;
+    const stays = page.moving || programOf(new URL(url, location).search) === programOf(location.search);
     stays ? history.replaceState(state, title, url) : push(state, title, url);
   };
+  // Streamlit answers Back with a message of its own, in which ours can get lost. So it is sent until it is confirmed.
+  const reportMove = (ticket) => {
+    if (page.moving !== ticket) return;
+    page.report?.("moved", { query: page.movedTo, ticket, at: Date.now() });
+    setTimeout(reportMove, 2000, ticket);
+  };
   addEventListener("popstate", () => {
-    page.moving = Math.random().toString(36).slice(2);
-    page.report?.("moved", { query: location.search, ticket: page.moving });
+    page.movedTo = location.search;
+    reportMove((page.moving = Math.random().toString(36).slice(2)));
   });
   // Streamlit reconnects without a word to the server, whose new session would then swallow the first click.
   const app = document.querySelector("[data-test-connection-state]");
@@ -62,11 +68,9 @@ export default function ({ data: { json }, setStateValue, setTriggerValue }) {
   document.cookie = `${data.cookie}; Path=/; Max-Age=${YEAR}; SameSite=Strict${location.protocol === "https:" ? "; Secure" : ""}`;
   Object.assign(page, { report: setStateValue, desk: data.keep.desk, revision: data.keep.revision });
   if (page.moving === data.moved || page.session !== data.session) page.moving = null;
-  if (data.address !== null && !page.moving) {
-    // The address that the visitor arrived by may say less than the page shows.
-    if (page.shown === null) history.replaceState({}, "", location.pathname + (data.address && `?${data.address}`));
-    page.shown = programOf(data.address);
-  }
+  // The address that the visitor arrived by may say less than the page shows. Streamlit would add an entry for this.
+  if (!page.arrived && data.address !== null && !page.moving) history.replaceState({}, "", location.pathname + (data.address && `?${data.address}`));
+  page.arrived ||= !data.asks;
   page.session = data.session;
   clearTimeout(page.retry);
   keep(data, setTriggerValue);

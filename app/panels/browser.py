@@ -46,7 +46,7 @@ def _take_back() -> None:
 
 def _move() -> None:
     match session.sent(_KEY, "moved"):
-        case {"query": str(query), "ticket": str(ticket)}:
+        case {"query": str(query), "ticket": str(ticket)} if ticket != st.session_state.get("moved"):
             st.session_state.moved = ticket
             address.move(query)
 
