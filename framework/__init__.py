@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from framework import dialects as dialects  # a program finds its dialect by name, among those that are imported
 from framework.backward.append import append_backward, gradients
 from framework.diagnostics import Diagnostic, Report, Thresholds, diagnose, why
 from framework.ir import (

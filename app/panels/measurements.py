@@ -39,7 +39,8 @@ def _flow(bench: Workbench) -> None:
     drawn = [row for row in rows if 0 < row[2] < math.inf]
     loss = report.numbers.loss if report.numbers else None
     parts = [markup.heading("Gradient flow by depth")]
-    parts += [markup.hint(f"The loss is {number_text(loss)}. Each dot is a parameter.")] if loss is not None else []
+    said = "Each dot is a parameter." if rows else "Depth needs every op's gradient, which only a traced step has."
+    parts += [markup.hint(f"The loss is {number_text(loss)}. {said}")] if loss is not None else []
     names = {row[0] for row in drawn}
     if others := [name for name, state in report.parameters.items() if state.norm is not None and name not in names]:
         parts.append(markup.hint(f"Not drawn, because the gradient is zero or not finite: {words.listing(others)}."))
@@ -70,11 +71,15 @@ def _norms(bench: Workbench) -> None:
     place, pages = st.empty(), -(-len(found) // ROWS)
     first = (st.pagination(pages, key=f"norms-{bench.identity}-{pages}") - 1) * ROWS if pages > 1 else 0
     rows = [
-        [tag("code", name), *(tag("span", number_text(each), style="nowrap") for each in (s.norm, s.low, s.high))]
+        [tag("code", name), *(tag("span", each, style="nowrap") for each in _norm_and_range(s))]
         for name, s in found[first : first + ROWS]
     ]
     with place:
         markup.show(markup.table(["variable", "gradient norm", "min", "max"], rows), style="norms")
+
+
+def _norm_and_range(stats: Any) -> list[str]:
+    return [number_text(stats.norm), *(number_text(each) * stats.has_range for each in (stats.low, stats.high))]
 
 
 def _terms(bench: Workbench) -> None:

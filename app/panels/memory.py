@@ -10,6 +10,8 @@ ROWS = 40
 
 
 def show(bench: Workbench) -> None:
+    if bench.version.moment and not bench.version.moment.has_tensors:
+        return markup.show(markup.paragraph("A run does not record what autograd keeps. A step with tensors shows it."))
     memory = bench.answers.kept_tensors()
     if not bench.report.backward_builds or not memory.ops:
         return markup.show(markup.paragraph("There is no backward pass, so no grad op keeps anything alive."))

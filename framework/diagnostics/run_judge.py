@@ -16,7 +16,8 @@ from framework.diagnostics.judge import Diagnosis
 from framework.diagnostics.report import ParameterState, Report, Subject
 from framework.diagnostics.run_analysis import Iteration, RunAnalysis
 from framework.formats.errors import reading
-from framework.formats.run_graph import numbers_at, op_name, source_of
+from framework.formats.run_graph import numbers_at, op_name, run_program, source_of
+from framework.formats.run_moments import Moment, moment_at
 from framework.ir import OpRef, Program, words
 from framework.ir.capture import Skipped
 from framework.measure.watched import WatchedRun
@@ -72,6 +73,20 @@ def judged(run: WatchedRun, thresholds: Thresholds) -> Report:
         with reading("the run", "run"):
             _judged[run] = thresholds, RunJudge(thresholds).report(run)
     return _judged[run][1]
+
+
+def moment_of(run: WatchedRun, finding: Diagnostic) -> Moment:
+    rank = next((place for place, each in enumerate(run.ranks) if each.tables.header.rank == finding.rank), 0)
+    return moment_at(run, rank, finding.step or 1, finding.source)
+
+
+def at_first_finding(program: Program) -> Program:
+    """The step of a run that is looked at first. One with tensors or toggles stays, as does any other program."""
+    if program.run is None or program.run_moment.has_tensors or program.toggles() or program.without_grad_maker:
+        return program
+    findings = judged(program.run, Thresholds()).findings
+    with reading("the run", "run"):
+        return run_program(program.run, moment_of(program.run, findings[0])) if findings else program
 
 
 def diagnose_run(run: WatchedRun, shown: Analysis) -> Diagnosis:

@@ -31,13 +31,14 @@ class File:
     def on_disk(cls, path: Path, name: str) -> File:
         def read(size: int) -> bytes:
             with path.open("rb") as file:
-                return file.read(size)
+                # A run that is being watched is replaced by a longer one, perhaps since its size was taken.
+                return file.read(os.fstat(file.fileno()).st_size if size == whole else size)
 
         with reading(str(path)):
-            size = path.stat().st_size
+            whole = path.stat().st_size
             if not path.is_file():  # a pipe or a device may never end
                 raise FileError(str(path), "This is not a regular file. Save the program to a file and open that.")
-        return cls(name, size, read)
+        return cls(name, whole, read)
 
     @property
     def path(self) -> PurePosixPath:
@@ -46,7 +47,7 @@ class File:
     @cached_property
     def head(self) -> bytes:
         with reading(self.name):
-            return self.read(min(self.size, _HEAD))
+            return self.read(min(self.size, _HEAD))[:_HEAD]
 
     @cached_property
     def content(self) -> bytes:

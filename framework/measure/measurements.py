@@ -25,6 +25,11 @@ class Stats:
     def finite(self) -> bool:
         return math.isfinite(self.low) and math.isfinite(self.high)
 
+    @property
+    def has_range(self) -> bool:
+        """Of a weight's gradient, a watched run measures the norm alone, and `low` and `high` are only its bounds."""
+        return bool(self.sample) or not (self.high == self.norm == -self.low != 0)
+
     def times(self, factor: float) -> Stats:
         """Those of the tensor multiplied by a positive number."""
         sample = tuple(each * factor for each in self.sample)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from framework.measure.watched import RankRun, Tables
 from framework.probe.records import Event
@@ -64,6 +64,9 @@ def iteration_at(rank: RankRun, step: int, codes: Collection[str]) -> list[StepC
 
 def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str]) -> list[StepCalls]:
     groups = [(step, [*held]) for step, held in groupby(events, lambda event: event.step)]
+    for (_, held), (_, following) in pairwise(groups):
+        if held[-1].kind == "forward":  # without an optimizer, a step is counted only at the next backward call
+            following.insert(0, held.pop())
     steps = []
     for number, (step, held) in enumerate(groups):
         raised = [each for each in tables.failures if each.step == step and each.phase in ("backward", "step")]

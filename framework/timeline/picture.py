@@ -91,6 +91,10 @@ class TimelinePicture:
             (each.step or 1, f"{'✖' if each.severity == 'error' else '▲'} {each.code}", _tone(each), link)
             for each, link in ours
         ]
+        for failure in (
+            self._series.rank.tables.failures[:1] if self._series.rank.tables.header.ending == "failed" else ()
+        ):
+            marks.append((failure.step, f"✖ {failure.type[:40]} ends the run", _ERROR, ""))
         if overlay := self._overlay:
             marks += [
                 (each.step or 1, f"△ {each.code} (the other run)", _OTHER, "") for each in _marked(overlay.findings)

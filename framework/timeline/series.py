@@ -56,7 +56,7 @@ class Series:
         """Several are told apart by what they train."""
         updaters = self.rank.tables.updaters
         if number not in updaters:
-            return "by hand"
+            return "no optimizer's step" if updaters else "by hand"
         updater, names = updaters[number], weight_names(self.rank.tables)
         roots = [*dict.fromkeys(module_of(names[each]).partition(".")[0] for each in updater.weights if each in names)]
         return (
@@ -112,7 +112,11 @@ class Series:
                 size = np.sqrt(np.square(np.maximum(gradient, 0)).sum(1))
             else:
                 shares = [max(tables.weights[each].size, 1) for each in held]
-                size = np.sqrt(np.average(np.square(changes[:, columns].astype(float)), 1, shares))
+                # A geometric mean over the elements that moved: a bias near zero has a huge relative update.
+                change = changes[:, columns].astype(float)
+                counts = np.where(change == 0, 0, shares)
+                size = np.exp((np.log(np.where(change == 0, 1, change)) * counts).sum(1) / counts.sum(1))
+                size = np.where(counts.any(1), size, 0)
             why_none = np.where((gradient == FROZEN).all(1), FROZEN, ABSENT)
             values[:, number] = np.where((gradient < 0).all(1) & (size == 0), why_none, size)
         return np.where(np.isinf(values), np.nan, values)

@@ -65,8 +65,9 @@ class Timeline:
         said = [f"Only in this run: {', '.join(came)}."] * bool(came) + [f"Only in {name}: {', '.join(went)}."] * bool(
             went
         )
+        same = "Both runs have the same findings." if self.report.findings else "Neither run has a finding."
         with reading("the run", "run"):
-            return [*(said or ["Both runs have the same findings."]), self._parting(other).sentence]
+            return [*(said or [same]), self._parting(other).sentence]
 
     def about_graph(self) -> str:
         """Where the graph and its numbers come from."""
@@ -74,9 +75,13 @@ class Timeline:
         if moment.graph not in graphs and not moment.has_tensors:
             return "No backward call has been traced, so there is no graph."
         traced = graphs[moment.graph].step if moment.graph in graphs else 1
-        if traced == moment.step:
+        events = (each for look in self.run.ranks[moment.rank].tables.events.values() for each in look)
+        calls = sum(each.step == traced and each.kind == "backward" for each in events)
+        if traced == moment.step and not moment.has_tensors and calls > 1:
+            return f"One of the {calls} backward calls of step {traced:,}, with the loss and gradients measured in it."
+        if traced == moment.step and not moment.has_tensors:
             return f"The graph of step {traced:,}, with its measured gradients."
-        return f"The graph of step {traced:,}, with the weights' gradients of step {moment.step:,}."
+        return f"The graph of step {traced:,}, with the gradients that step {moment.step:,} applied."
 
     def about_toggles(self) -> str:
         if self.moment.has_tensors:

@@ -172,4 +172,4 @@ def _stats_text(stats: Stats) -> str:
     low, high, norm = map(spelling.number_text, (stats.low, stats.high, stats.norm))
     more = ", …" if math.prod(stats.shape) > len(stats.sample[:4]) else ""
     first = f"[{', '.join(map(spelling.number_text, stats.sample[:4]))}{more}]\n" if stats.sample else ""
-    return f"{first}norm {norm}, from {low} to {high}"
+    return f"{first}norm {norm}" + f", from {low} to {high}" * stats.has_range

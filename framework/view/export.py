@@ -8,6 +8,7 @@ from framework.backward.graph import Graph
 from framework.diagnostics import Report
 from framework.diagnostics.engine import diagnose_graph
 from framework.diagnostics.judge import Diagnosis
+from framework.diagnostics.run_judge import at_first_finding
 from framework.ir import InvalidArgumentError, Program
 from framework.view.captions import Side
 from framework.view.details import Data
@@ -59,6 +60,8 @@ def _on_first_finding(shown: Diagnosis | Report, name: str = "") -> Viewer:
         if shown.subject is None:
             raise InvalidArgumentError("A report from a dict or a pickle has no program to draw. Diagnose it again.")
         shown = Diagnosis.of(shown, shown.subject)
+    if shown.report.ending and (program := at_first_finding(shown.analysis.program)) is not shown.analysis.program:
+        shown = diagnose_graph(Graph(program), thresholds=shown.analysis.thresholds)
     viewer = Viewer(shown, name)
     for first in viewer.report.findings[:1]:
         viewer.reveal_finding(first)

@@ -92,7 +92,8 @@ class Flows:
     def _findings(self) -> dict[Card, list[Diagnostic]]:
         found = defaultdict(list)
         for diagnostic in self.report.diagnostics:
-            if card := self.blamed(diagnostic):
+            # A finding about the loop names weights, and the op that reads the first of them is not at fault.
+            if (card := self.blamed(diagnostic)) and (diagnostic.op or diagnostic.step is None or card.op is None):
                 found[card].append(diagnostic)
         return found
 

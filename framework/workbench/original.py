@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.diagnostics.diagnostic import Diagnostic, Thresholds
-from framework.diagnostics.run_judge import judged
+from framework.diagnostics.run_judge import at_first_finding
 from framework.formats.errors import reading
 from framework.formats.run_graph import run_program
-from framework.formats.run_moments import Moment, moment_at
 from framework.formats.text import read_text
 from framework.ir import EnforceNotMet, Program
-from framework.measure.watched import WatchedRun
 from framework.teaching.notes import Notes, split_notes
 from framework.workbench.state import GivenValue, Version
 
@@ -36,9 +33,7 @@ class Original:
 
     def __init__(self, program: Program, notes: Notes | None = None) -> None:
         self.run = program.run
-        if self.run and not program.run_moment.has_tensors:  # it opens where its first finding begins
-            for finding in judged(self.run, Thresholds()).findings[:1]:
-                program = program if program.toggles() else run_program(self.run, moment_of(self.run, finding))
+        program = at_first_finding(program)
         self.program, self.values = program, OwnValues.of(program)
         text, given = None, {}
         if program.dialect.hand_written and len(program.sources) == 1:
@@ -85,11 +80,6 @@ class Original:
         rest = {name: array for name, array in program.values.items() if name not in given}
         self.values = OwnValues(written.values | rest, program.random_values - {*given} | written.random_values)
         return given
-
-
-def moment_of(run: WatchedRun, finding: Diagnostic) -> Moment:
-    rank = next((n for n, each in enumerate(run.ranks) if each.tables.header.rank == finding.rank), 0)
-    return moment_at(run, rank, finding.step or 1, finding.source)
 
 
 def set_toggles(program: Program, flags: Mapping[str, bool]) -> None:

@@ -7,11 +7,12 @@ from pathlib import PurePath
 from typing import Any
 
 from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.run_judge import moment_of
+from framework.formats.run_graph import source_of
 from framework.formats.run_moments import Moment, moment_at
 from framework.ir import FormatError, Program
 from framework.timeline.timeline import Timeline
 from framework.workbench.bench import Workbench
-from framework.workbench.original import moment_of
 
 AROUND = 300  # lines of source above and below what is marked
 
@@ -71,14 +72,19 @@ def follow(bench: Workbench, newer: Program) -> None:
 
 def source_view(bench: Workbench) -> dict[str, Any]:
     """The marked places, the first of which is to be shown, and the text around them."""
-    places = [*_places(_chosen(bench))]
+    places, tables = _places(_chosen(bench)), bench.program.run.ranks[timeline(bench).moment.rank].tables
+    for failure in tables.failures[:1] if tables.header.ending == "failed" else ():
+        if raised := source_of(tables, failure.site):
+            places.append(
+                {"file": raised.file, "line": raised.line, "label": f"raised {failure.type}", "kind": "blamed"}
+            )
     places += [
         {"file": call.file, "line": call.line, "label": call.name, "kind": "call"}
         for _, step in timeline(bench).calls()
         for call in step.calls
         if call.line
     ]
-    sources, files = bench.program.run.ranks[timeline(bench).moment.rank].tables.sources, {}
+    sources, files = tables.sources, {}
     for file in dict.fromkeys(each["file"] for each in places if sources.get(each["file"])):
         marked, lines = [each["line"] for each in places if each["file"] == file], sources[file].rstrip().split("\n")
         first = max(min(marked) - AROUND, 1)

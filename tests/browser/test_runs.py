@@ -69,7 +69,7 @@ def test_a_live_run_is_followed_without_moving_the_view(page, expect, tmp_path):
                 expect(page.locator(".timeline-picture")).to_have_attribute("data-steps", re.compile(r"\d\d"))
                 step(page).fill("7")
                 step(page).press("Enter")
-                expect(page.locator(".about")).to_contain_text("gradients of step 7")
+                expect(page.locator(".about")).to_contain_text("that step 7 applied")
                 page.locator(".canvas").get_by_role("button", name="Zoom in").click()
                 page.wait_for_timeout(1000)
                 place = page.locator(".world").first.evaluate("(world) => getComputedStyle(world).transform")

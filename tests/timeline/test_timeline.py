@@ -10,14 +10,17 @@ import pytest
 import torch
 from torch import nn
 
-from framework import FormatError, diagnose, load
+from framework import FormatError, diagnose, load, watch
 from framework.cli import main
 from framework.formats import load_files, run_file
+from framework.formats.files import File
 from framework.measure.watched import RankRun
 from framework.probe.records import ABSENT, FROZEN, Update, Weight
 from framework.teaching.lessons import lessons
 from framework.timeline.modules import MOST_ROWS, module_rows
 from framework.timeline.series import Series
+from framework.view import render
+from framework.view.viewer import Viewer
 from framework.workbench import Workbench, watched
 from tests.timeline.runs import accumulating, four_fates, gan, timeline_of, watched_bench
 from tests.watching.test_file import places
@@ -106,7 +109,7 @@ def test_a_step_that_was_not_traced_shows_only_what_was_measured_in_it():
     assert "loss" in bench.report.numbers.gradients and bench.is_untouched
     watched.go_to_step(bench, 7)
     assert {*bench.report.numbers.gradients} == {"flat.weight", "flat.bias", "head.weight", "head.bias"}
-    assert watched.timeline(bench).about_graph() == "The graph of step 1, with the weights' gradients of step 7."
+    assert watched.timeline(bench).about_graph() == "The graph of step 1, with the gradients that step 7 applied."
 
 
 def test_toggles_stay_on_a_like_graph_and_can_be_had_back_from_another():
@@ -183,3 +186,41 @@ def test_draw_and_the_notebook_give_the_timeline(tmp_path):
     assert "learning rate" in texts and "Calls of step 2: no zero_grad, forward, backward, clip, step" in texts
     for page in ((tmp_path / "run.html").read_text(), diagnose(load(folder))._repr_html_()):
         assert all(words in page for words in ("gradient norm, ", "update size, ", "no zero_grad"))
+
+
+def by_hand_until_it_raises():
+    weight = torch.ones(2, requires_grad=True)
+    for step in range(6):
+        (weight * torch.ones(2 + step // 5)).square().sum().backward()
+        with torch.no_grad():
+            weight -= 0.1 * weight.grad
+        weight.grad = None
+
+
+def test_a_loop_by_hand_begins_with_its_forward_pass_and_a_crash_is_marked(tmp_path):
+    with pytest.raises(RuntimeError), watch(tmp_path / "run"):
+        by_hand_until_it_raises()
+    bench = Workbench(load(tmp_path / "run"), "run")
+    assert calls(watched.timeline(bench))[0][:2] == ["forward", "backward"]
+    assert "RuntimeError ends the run" in watched.timeline(bench).picture().svg()
+    assert watched.source_view(bench)["places"][0]["label"] == "raised RuntimeError"
+
+
+def test_a_tiny_bias_does_not_stand_for_its_modules_update():
+    rank = made_up(["head.weight", "head.bias"], 1)
+    rank.tables.weights[0].size = 1000
+    rank.history.updates[0].change[:] = 0.01, 50
+    assert Series(rank).at("update", 1) == pytest.approx([0.01], rel=0.02)
+
+
+def test_a_drawn_run_is_at_its_finding_and_no_op_is_blamed_for_the_loop():
+    assert "that step 382 applied" in render(diagnose(lessons()["run_late_nan"].program()), "svg")
+    viewer = Viewer(sample("run_missing_zero_grad").diagnosis)
+    assert viewer.report.findings and viewer.flows.findings(viewer.outline.root) == []
+
+
+def test_a_run_that_is_replaced_while_it_is_opened_is_read_whole(tmp_path):
+    (path := tmp_path / "run").write_bytes(b"a" * 2000)
+    file = File.on_disk(path, "run")
+    path.write_bytes(b"b" * 3000)
+    assert file.content == b"b" * 3000

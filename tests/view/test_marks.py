@@ -125,7 +125,7 @@ def test_a_gradient_is_a_bar_and_zero_nan_and_unmeasured_all_differ():
     assert 0 < tiny < small < large
     assert {"norm", "0", "NaN", "Inf"} <= {*viewer.picture()["marks"]["forward"]}
     assert "norm 10" in [text.text for text in drawn(viewer, "grad").iter("text")]
-    assert viewer.variable("tanh_1")["gradient"] == "norm 10, from -10 to 10"
+    assert viewer.variable("tanh_1")["gradient"] == "norm 10"
 
 
 def test_a_closed_group_shows_its_parameters_gradient_or_a_nan_inside():
