@@ -42,11 +42,13 @@ def _judged_in(run: RunAnalysis, iteration: Iteration, weights: set[int]) -> set
 
 def _by_relevance(run: RunAnalysis, weights: set[int]) -> list[Iteration]:
     optimizers = {run.holders.get(each) for each in weights}
-    own, last = set(), None
-    for event in run.events if weights else ():
-        last = event.site if event.kind in ("backward", "grad") else last
-        if event.kind == "step" and event.optimizer in optimizers:
-            own.add(last)
+    own = set()
+    for look in run.tables.events.values() if weights else ():
+        last = None  # a look may begin with a step whose backward call it did not see
+        for event in look:
+            last = event.site if event.kind in ("backward", "grad") else last
+            if event.kind == "step" and event.optimizer in optimizers:
+                own.add(last)
     return sorted(run.distinct, key=lambda each: each.seen.site not in own) if weights else []
 
 

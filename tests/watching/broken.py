@@ -637,6 +637,20 @@ def one_detach_for_both_players():
         one.step()
 
 
+@finds("gradient-blocked", "Remove the .detach", step=2)
+def generator_detached_too_in_a_run_of_several_looks():
+    generator, critic = mlp(8), mlp()
+    one, other = adam(generator), adam(critic)
+    for _ in range(40):
+        fake = generator(data()[0])
+        other.zero_grad()
+        F.softplus(critic(fake.detach())).mean().backward()
+        other.step()
+        one.zero_grad()
+        F.softplus(-critic(fake.detach())).mean().backward()  # here
+        one.step()
+
+
 @finds("nan-gradient", "drop_last")
 def deviation_of_one_number():
     model, (x, _) = mlp(), data(1)
