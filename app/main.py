@@ -6,6 +6,7 @@ from panels import address, browser, page, progress, served, session, toolbar
 st.set_page_config(page_title="stopgrad", page_icon=page.ICON, layout="wide")
 page.style()
 hidden = st.container(key="browser")
+browser.keep_habits(hidden)
 with session.desk().lock:
     if session.awaits_browser():
         browser.connect(hidden)

@@ -34,7 +34,6 @@ function start() {
   const outOfDate = () => stored()?.desk === page.desk && stored().revision > page.revision && page.report("woke", Date.now());
   addEventListener("storage", () => document.hidden || outOfDate());
   document.addEventListener("visibilitychange", outOfDate);
-  keepHabits();
   return page;
 }
 

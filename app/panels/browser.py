@@ -11,8 +11,14 @@ from streamlit.delta_generator import DeltaGenerator
 from framework.workbench import links
 from panels import address, session
 
-_SCRIPT = "\n".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("habits.js", "browser.js"))
+_HABITS, _SCRIPT = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("habits.js", "browser.js"))
 _KEY = "browser-state"
+
+
+def keep_habits(place: DeltaGenerator) -> None:
+    """First on the page, so that the browser fetches Streamlit's code for components while a file is being read."""
+    with place:
+        st.components.v2.component("stopgrad_habits", js=_HABITS)(key="habits")
 
 
 def connect(place: DeltaGenerator) -> None:

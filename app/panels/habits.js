@@ -1,5 +1,8 @@
 // What people's hands expect of a page, and Streamlit's widgets do not give.
-function keepHabits() {
+export default function () {
+  if (window.stopgradHabits) return;
+  window.stopgradHabits = true;
+
   // By the second click of a double click, another finding's repair may have moved under the pointer.
   addEventListener("click", (event) => {
     if (event.detail > 1 && event.target.closest?.('[class*="st-key-repair-"]')) event.stopPropagation();
