@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import streamlit as st
 
@@ -67,3 +68,8 @@ def show(*content: object, style: str = "") -> None:
 def label(name: object) -> str:
     """For the options of a select box, which are plain text but must be valid Unicode."""
     return printable(str(name))
+
+
+def script(name: str) -> str:
+    """A component's script from this folder, after the function with which it builds its elements."""
+    return "\n".join(Path(__file__).with_name(each).read_text(encoding="utf-8") for each in ("make.js", name))

@@ -1,10 +1,4 @@
 // The user's source. Its text only ever enters the page as text nodes.
-function make(tag, properties = {}, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
 function turnTo(root, { file, line }) {
   const { files, places } = root.data, text = files[file], listing = root.querySelector(".listing");
   if (!text) return;

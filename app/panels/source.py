@@ -8,8 +8,9 @@ from pathlib import Path
 import streamlit as st
 
 from framework.workbench import Workbench, watched
+from panels import markup
 
-_SCRIPT, _STYLE = (Path(__file__).with_suffix(kind).read_text(encoding="utf-8") for kind in (".js", ".css"))
+_SCRIPT, _STYLE = markup.script("source.js"), Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
 
 def show(bench: Workbench) -> None:

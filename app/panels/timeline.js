@@ -1,10 +1,4 @@
 // A run's timeline. Python draws it; this adds the controls and reports what was clicked.
-function make(tag, properties = {}, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
 function stepAt(picture, event) {
   const { left, plot, steps } = picture.dataset;
   const { x } = new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 from typing import Any
 
 import streamlit as st
@@ -11,7 +10,7 @@ import streamlit as st
 from framework.workbench import MEASURES, Timeline, Workbench, assets, lessons, watched
 from panels import markup, served, session
 
-_SCRIPT = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+_SCRIPT = markup.script("timeline.js")
 
 
 def of(bench: Workbench) -> Timeline | None:

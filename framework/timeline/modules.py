@@ -31,9 +31,8 @@ def module_rows(rank: RankRun) -> list[ModuleRow]:
     fed = [each for each in measured if tallies[each].gradients]
     starved = [each for each in measured if tallies[each].trainable and not tallies[each].gradients]
     frozen = [each for each in measured if not tallies[each].trainable and not tallies[each].gradients]
-    frozen += [
-        each for each in names if not weights[each].trainable and each not in {*measured} and weights[each].model
-    ]
+    unmeasured = names.keys() - measured
+    frozen += [each for each in names if not weights[each].trainable and each in unmeasured and weights[each].model]
     paths = {each: module_of(names[each]).split(".") for each in (*fed, *starved)}
     shared = len(os.path.commonprefix([path[:-1] for path in paths.values()])) if paths else 0
     paths = {each: path[shared:] for each, path in paths.items()}

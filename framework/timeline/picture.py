@@ -144,7 +144,7 @@ class TimelinePicture:
             yield f'<path d="{crosses}" stroke="{_ERROR if colour in _LINES else colour}" stroke-width="1.3"/>' * bool(
                 broken
             )
-        now = [(dict(points)[self._step], colour) for points, colour, _ in curves if self._step in dict(points)]
+        now = [(values[self._step], colour) for points, colour, _ in curves if self._step in (values := dict(points))]
         for number, (value, colour) in enumerate(now[: height // 10]):
             yield _text(_number(value), LEFT + PLOT + 6, top + 9 + 11 * number, colour=colour)
         self._y += height + GAP / 2

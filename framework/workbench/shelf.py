@@ -79,7 +79,8 @@ def wake(shelved: Shelved, reopened: Workbench | None = None) -> tuple[Workbench
     with reading(shelved.label, "kept program"):
         data = json.loads(unpack(shelved.packed))
         bench = reopened or _opened(shelved, data)
-        bench.identity = reopened.identity if reopened else shelved.identity
+        if reopened is None:
+            bench.identity = shelved.identity
         texts = [bench.version.text if text is None else str(text) for text in data["texts"]]
         past, (now,), undone, trained = (
             [_version(each, texts, bench.original) for each in data[key]]

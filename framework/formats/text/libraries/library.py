@@ -6,6 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from framework.formats.text.calls import arranging
+from framework.formats.text.calls.emitting import rank, shape
+from framework.formats.text.draft import draft
+
 Table = dict[str, Callable[..., Any]]
 
 
@@ -32,3 +36,13 @@ def for_each(names: str, make: Callable[[str], Callable[..., Any]]) -> Table:
 
 REAL_FUNCTIONS = "exp expm1 log log1p log2 log10 sqrt sin cos tan sinh cosh tanh"
 DTYPES = {each: each for each in ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")}
+
+
+# PyTorch's and Paddle's tensors agree in these.
+TENSOR_PROPERTIES: dict[str, Callable[..., Any]] = {
+    "T": arranging.permute,
+    "mT": lambda x: arranging.swap(x, -2, -1),
+    "shape": shape,
+    "ndim": rank,
+    "dtype": lambda x: draft().dtype(x),
+}

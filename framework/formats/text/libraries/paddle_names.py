@@ -7,10 +7,18 @@ from typing import Any
 
 from framework.formats.text.calls import arithmetic, arranging, draws, flags, leaves, losses, modules, neural, reducing
 from framework.formats.text.calls.arithmetic import operate
-from framework.formats.text.calls.emitting import cast, emit, only, rank, shape, tensor, whole
+from framework.formats.text.calls.emitting import cast, emit, only, rank, tensor, whole
 from framework.formats.text.calls.modules import Layer
 from framework.formats.text.draft import draft
-from framework.formats.text.libraries.library import DTYPES, REAL_FUNCTIONS, Library, Table, for_each, under
+from framework.formats.text.libraries.library import (
+    DTYPES,
+    REAL_FUNCTIONS,
+    TENSOR_PROPERTIES,
+    Library,
+    Table,
+    for_each,
+    under,
+)
 from framework.formats.text.libraries.torch_nn_names import layer_for
 from framework.ir import Variable
 
@@ -189,11 +197,5 @@ PADDLE = Library(
         "numpy": flags.to_numpy,
         "backward": lambda x: flags.backward(x),
     },
-    properties={
-        "T": arranging.permute,
-        "mT": lambda x: arranging.swap(x, -2, -1),
-        "shape": shape,
-        "ndim": rank,
-        "dtype": lambda x: draft().dtype(x),
-    },
+    properties=TENSOR_PROPERTIES,
 )

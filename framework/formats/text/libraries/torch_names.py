@@ -22,7 +22,15 @@ from framework.formats.text.calls.arithmetic import operate
 from framework.formats.text.calls.emitting import cast, emit, only, rank, shape, spread, tensor, whole, wholes
 from framework.formats.text.draft import draft
 from framework.formats.text.libraries import torch_nn_names
-from framework.formats.text.libraries.library import DTYPES, REAL_FUNCTIONS, Library, Table, for_each, under
+from framework.formats.text.libraries.library import (
+    DTYPES,
+    REAL_FUNCTIONS,
+    TENSOR_PROPERTIES,
+    Library,
+    Table,
+    for_each,
+    under,
+)
 from framework.ir import Variable
 from framework.ops.checks import require
 
@@ -295,11 +303,7 @@ TORCH = Library(
     ),
     methods=_BOTH | _METHODS,
     properties={
-        "T": arranging.permute,
-        "mT": lambda x: arranging.swap(x, -2, -1),
-        "shape": shape,
-        "ndim": rank,
-        "dtype": lambda x: draft().dtype(x),
+        **TENSOR_PROPERTIES,
         "device": lambda x: "cpu",
         "data": lambda x: flags.detach(x, ".data"),
         "requires_grad": lambda x: draft().needs_gradient(x),
