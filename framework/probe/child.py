@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import importlib.util
 import json
 import os
 import runpy
@@ -11,6 +12,8 @@ import threading
 import types
 from typing import Any
 
+from .contest import FRAMEWORKS, Contest
+from .loop.orders import Enough, Orders
 from .records import Header, as_json
 from .sites import STAND_IN, is_ours
 
@@ -36,26 +39,26 @@ class Wire:
         self.send("question", None, None)
         return os.read(self._back, 1) == b"y"
 
+    def refuse(self, reason: str) -> None:
+        self.send(
+            "refusal", None, f"{sys.executable} cannot be watched: {reason}. Name the script's own with --python."
+        )
+        os._exit(2)
+
 
 def run(settings: dict[str, Any]) -> None:
     line, target, is_module = Wire(*settings["pipes"]), settings["target"], settings["is_module"]
     sys.argv = [target, *settings["arguments"]]
     sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(target)))
     header = Header(settings["command"], settings["rank"], settings["ranks"])
-    try:
-        from .pytorch.patches import Attachment
-        from .pytorch.watcher import Enough, Watcher
-
-        own, ask = target.partition(".")[0] if is_module else "", line.should_stop if settings["fail_fast"] else None
-        attachment = Attachment(Watcher(line.send, header, own, settings["steps"], settings["trace"], ask))
-        attachment.start()
-    except (ImportError, RuntimeError) as error:
-        line.send("refusal", None, f"{sys.executable} cannot be watched: {error}. Name the script's own with --python.")
-        sys.exit(2)
+    if not any(map(importlib.util.find_spec, FRAMEWORKS)):
+        line.refuse("it has neither torch nor paddle")
+    own, ask = target.partition(".")[0] if is_module else "", line.should_stop if settings["fail_fast"] else None
+    orders = Orders(own, settings["steps"], settings["trace"], ask, line.refuse)
     if settings["tensors"]:
-        from .pytorch.keeper import keep_one_step
-
-        keep_one_step(attachment, settings["tensors"])
+        orders.keep = settings["tensors"], settings["capture"] or 1, bool(settings["capture"])
+    contest = Contest(line.send, header, orders)
+    contest.start()
     line.send("header", None, header)
     try:
         if is_module:
@@ -63,14 +66,14 @@ def run(settings: dict[str, Any]) -> None:
         else:
             _run_script(target)
     except BaseException as error:
-        attachment.stop(error)
+        contest.stop(error)
         if isinstance(error, Enough):
             return
         if isinstance(error, SystemExit):
             raise
         sys.excepthook(type(error), error, _without_ours(error))
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
-    attachment.stop(None)
+    contest.stop(None)
 
 
 def _run_script(path: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 # In place of a gradient's norm.
 ABSENT, FROZEN = -1.0, -2.0
 BY_HAND = -1  # in place of an optimizer's number
+CRASH = "a crash"  # in place of an exception's type
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Weight:
     made_in_forward: bool = False
     frozen_at: int | None = None
     replaced: bool = False  # it was gone while the training went on
-    replicated: bool = False  # its model is wrapped in DistributedDataParallel
+    replicated: bool = False  # its model is wrapped for data-parallel training
     sharded: bool = False
     settled: bool = False  # it was loaded from somewhere, or its model is in eval mode
     statistics_move: bool = False  # its layer updates running statistics
@@ -169,7 +170,7 @@ class FirstNan:
 
 @dataclass
 class Failure:
-    """An exception. `phase` is backward, step, replicas (DistributedDataParallel) or script."""
+    """An exception. `phase` is backward, step, optimizer (building one), replicas (their wrapper) or script."""
 
     step: int
     phase: str
@@ -186,6 +187,14 @@ class Failure:
     @staticmethod
     def message_of(error: BaseException) -> str:
         return str(error)[:2000]
+
+
+@dataclass
+class LastWords:
+    """Sent before a backward call that may kill the process, and again, empty, once it has not."""
+
+    failure: Failure | None = None
+    graph: SeenGraph | None = None
 
 
 @dataclass
@@ -238,6 +247,7 @@ class Header:
     exit: str = ""  # how a script that did not finish ended, in words
     unchecked: dict[str, str] = field(default_factory=dict)  # reasons, by check
     notes: list[str] = field(default_factory=list)
+    dialect: str = "torch"
 
 
 def as_json(record: Any) -> dict[str, Any]:

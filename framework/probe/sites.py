@@ -20,9 +20,10 @@ Send = Callable[[str, Any, Any], None]  # a table, a key and a record
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = f"-packages{os.sep}"
-_TOOLS = ("torch", "numpy", "einops")  # their lines are ops, not models
+_TOOLS = ("torch", "paddle", "numpy", "einops")  # their lines are ops, not models
+_MODELS = os.path.join("paddle", "vision", "models")
 _MOST_LINES, _MOST_SITES, _LONGEST_FILE = 6, 50_000, 1 << 18
-_DECORATOR = re.compile(r"wrap|^decorate|^inner$|^_fn$")
+_DECORATOR = re.compile(r"wrap|^_?decorate|^inner$|^_fn$|^fun$|^__impl__$")
 STAND_IN = "<watched>"
 _USER, _HIDDEN = "", "-"
 
@@ -43,7 +44,7 @@ class Sites:
         """The installed package that a file belongs to; nothing for the user's own."""
         if file not in self._owners:
             package = file.rpartition(_INSTALLED)[2].partition(os.sep)[0].removesuffix(".py")
-            if file.startswith((_OURS, "<frozen", "<eval_with_key")):
+            if file.startswith((_OURS, "<frozen", "<eval_with_key", "<decorator-gen")):
                 package = _HIDDEN
             elif _INSTALLED not in file:
                 package = _HIDDEN if file.startswith(_STANDARD) else _USER
@@ -78,7 +79,7 @@ class Sites:
                 own.append(place)
             elif owner != _HIDDEN and not own:
                 via = via if _DECORATOR.search(code.co_name) else f"{owner}.{code.co_name}"
-                library = library or (None if owner in _TOOLS else place)
+                library = library or (None if owner in _TOOLS and _MODELS not in code.co_filename else place)
         key = (*own[:_MOST_LINES], library, via)
         if (own or library) and key not in self._by_lines and len(self.all) < _MOST_SITES:
             self._by_lines[key] = len(self.all)
@@ -88,17 +89,17 @@ class Sites:
         return self._by_lines.get(key)
 
     def inside(self, file: str) -> bool:
-        """Whether code in one of torch's files of that name is running."""
-        return any(self._is_torchs(frame, file) for frame in _frames())
+        """Whether code in one of the framework's files of that name is running."""
+        return any(self._is_in(frame, file) for frame in _frames())
 
     def outside(self, file: str) -> int | None:
         """The site of the call that entered it."""
         frames = [*_frames()]
-        last = max(number for number, frame in enumerate(frames) if self._is_torchs(frame, file))
+        last = max(number for number, frame in enumerate(frames) if self._is_in(frame, file))
         return self.of((frame, frame.f_lineno) for frame in frames[last:])
 
-    def _is_torchs(self, frame: FrameType, file: str) -> bool:
-        return frame.f_code.co_filename.endswith(file) and self.owner(frame.f_code.co_filename) == "torch"
+    def _is_in(self, frame: FrameType, file: str) -> bool:
+        return frame.f_code.co_filename.endswith(file) and self.owner(frame.f_code.co_filename) in _TOOLS
 
     def via(self, site: int | None) -> str:
         return "" if site is None else self.all[site].via

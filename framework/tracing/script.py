@@ -50,8 +50,8 @@ def capture_script(path: str, arguments: Sequence[str] = (), step: int = 1) -> P
 class Recording:
     """Records whatever runs from now until `end`, which is given the losses of a backward call that has yet to run."""
 
-    def __init__(self) -> None:
-        self._script, self._stack = _Script(1), ExitStack()
+    def __init__(self, call: int) -> None:
+        self._script, self._stack = _Script(call), ExitStack()
         self._script.calls.before_backward = lambda arguments: None
         self._stack.enter_context(watching(self._script.calls))
 
@@ -60,7 +60,7 @@ class Recording:
         with self._stack:
             if losses:
                 script.note_call(BackwardArguments(losses, [None] * len(losses), [], False))
-        return script.program(script.call) if script.call else None
+        return script.program(script.call) if losses and script.call else None
 
 
 def _has_own_framework(path: str) -> bool:

@@ -12,6 +12,8 @@ from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.report import Report
 from framework.diagnostics.text import diagnostic_text, printable
 from framework.ir import InvalidArgumentError
+from framework.probe.contest import Contest
+from framework.probe.loop.orders import Orders
 from framework.probe.records import Header
 from framework.watching.collector import Collector
 from framework.watching.store import RunStore
@@ -34,14 +36,11 @@ class Watch:
         return self._collector.report()
 
     def __enter__(self) -> Watch:
-        from framework.probe.pytorch.patches import Attachment
-        from framework.probe.pytorch.watcher import Watcher
-
-        if self._header.ending or not _one_at_a_time.acquire(blocking=False):
+        if self._collector.rank.tables.header.ending or not _one_at_a_time.acquire(blocking=False):
             raise InvalidArgumentError("A run is being watched already, or this watch has ended. Use one watch() once.")
         try:
-            self._attachment = Attachment(Watcher(self._send, self._header, trace_step=self._trace))
-            self._attachment.start()
+            self._contest = Contest(self._send, self._header, Orders(trace_step=self._trace))
+            self._contest.start()
         except BaseException:
             _one_at_a_time.release()
             raise
@@ -51,9 +50,9 @@ class Watch:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         try:
-            self._attachment.stop(error)
+            self._contest.stop(error)
         finally:
-            del self._attachment
+            del self._contest
             _one_at_a_time.release()
         self._collector.save()
         self._collector.say_news()
@@ -61,13 +60,14 @@ class Watch:
             print(printable(f"stopgrad: {self._collector.store.problem}"), file=sys.stderr)
 
     def _send(self, table: str, key: Any, record: Any) -> None:
-        self._collector.take(table, key, record)
+        if table != "last_words":  # this process would not be there to say them
+            self._collector.take(table, key, record)
         if table == "header":
             self._collector.keep_up()
 
 
 def watch(path: str | os.PathLike[str] | None = None, *, trace: int | None = None) -> Watch:
-    """Watch the PyTorch training inside a `with` block. With `path`, the run is saved there as it goes.
+    """Watch the PyTorch or Paddle training inside a `with` block. With `path`, the run is saved there as it goes.
 
     `trace` is a further step of which to record every op.
     """
@@ -79,6 +79,9 @@ def announce(found: Diagnostic) -> None:
 
 
 def rank_in_job() -> tuple[int, int]:
-    """As torchrun and the launchers that follow it say."""
-    rank, ranks = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    return (int(rank), int(ranks)) if rank.isdecimal() and ranks.isdecimal() else (0, 1)
+    """As torchrun and the launchers that follow it say, or Paddle's."""
+    for names in (("RANK", "WORLD_SIZE"), ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM")):
+        rank, ranks = (os.environ.get(name, "") for name in names)
+        if rank.isdecimal() and ranks.isdecimal():
+            return int(rank), int(ranks)
+    return 0, 1

@@ -16,12 +16,13 @@ from pathlib import Path
 
 from framework import probe
 from framework.ir import InvalidArgumentError
-from framework.measure.watched import WatchedRun
-from framework.probe.records import Header
+from framework.measure.watched import WatchedRun, reader
+from framework.probe.records import Failure, Header, LastWords, SeenGraph
 from framework.watching.collector import Collector
 from framework.watching.store import RunStore
 
 _PIPE_BYTES = 1 << 20
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 _WAIT_FOR_RANKS = 20.0  # seconds; torchrun kills what is left 30 s after a rank has failed
 
 
@@ -38,6 +39,7 @@ class Script:
     steps: int | None
     trace: int | None
     fail_fast: bool
+    capture: int | None = None  # the backward call whose tensors are kept, and at which the script is ended
 
 
 def watch_script(python: str, script: Script, collector: Collector, tensors: bool, output: int | None) -> None:
@@ -57,7 +59,7 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
             os.close(theirs)
             os.close(their_answers)
         stack.enter_context(_passing_signals(child))
-        has_begun = False
+        has_begun, last_words = False, LastWords()
         for table, key, record in _messages(messages, child, collector):
             if table == "refusal":
                 child.wait()
@@ -65,6 +67,8 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
             if table == "question":
                 with contextlib.suppress(BrokenPipeError):
                     os.write(answers, b"y" if collector.has_failed() else b"n")
+            elif table == "last_words":
+                last_words = reader(LastWords)(record)
             else:
                 has_begun = collector.is_ready = True
                 collector.take(table, key, record, is_json=True)
@@ -72,6 +76,8 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
         if not has_begun:
             raise InvalidArgumentError(f"{python} exited with {code} before it began the script. Is it a Python?")
         header = collector.rank.tables.header
+        if -code in _CRASHES and last_words.failure:
+            _note_crash(collector, last_words.failure, last_words.graph, _signal_name(-code))
         if not header.ending or (code and header.ending in ("finished", "stopped")):
             header.ending = "killed" if code < 0 else "failed" if code else "finished"
             header.exit = (
@@ -86,6 +92,14 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
             header.ending, header.exit = "failed", "--fail-fast ended it at a NaN"
         collector.step = step.read_bytes() if step.exists() else None
         collector.save()
+
+
+def _note_crash(collector: Collector, failure: Failure, graph: SeenGraph | None, signal_name: str) -> None:
+    failure.message = f"the process is killed by {signal_name}"
+    if graph:
+        failure.graph = max(collector.rank.tables.graphs, default=0) + 1
+        collector.take("graphs", failure.graph, graph)
+    collector.take("failures", None, failure)
 
 
 def whole_job(store: RunStore, ranks: int) -> WatchedRun:

@@ -1,14 +1,10 @@
-"""Attach the watcher to torch, and detach it again. Whatever fails in the watcher, the user's call goes on."""
+"""Hand the calls of a PyTorch training loop to the watcher."""
 
 from __future__ import annotations
 
 import functools
-import os
 import sys
-import threading
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
@@ -20,39 +16,45 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .. import private
-from .endings import note_ending
-from .gauge import Reading
-from .habits import Habits
-from .switch import Switch
-from .tensors import tensors_in
-from .watcher import BackwardRun, Watcher
+from ..loop.attachment import Attachment
+from ..loop.census import Census
+from ..loop.gauge import Reading
+from ..loop.orders import Orders
+from ..loop.watcher import Watcher
+from ..records import Header
+from ..sites import Send, Sites
+from .autograd import TorchAutograd
+from .backend import TorchBackend
+from .keeper import keep_one_step
+from .recorder import TorchTracer
+from .switch import TorchSwitch
 
-_ABSENT = object()
-_attached: weakref.WeakSet[Attachment] = weakref.WeakSet()
 
+class TorchAttachment(Attachment):
+    backend: TorchBackend
+    switch: TorchSwitch
 
-class Attachment:
-    def __init__(self, watcher: Watcher) -> None:
-        self.watcher, self.habits = watcher, Habits(watcher)
-        self.switch, self._safely = Switch(watcher, self.habits), watcher.safely
-        watcher.listen = self.habits.heard
-        # Told of the first backward call's losses, or that none came.
-        self.on_backward: Callable[[list[Tensor] | None], None] | None = None
-        self._undo = ExitStack()
+    def __init__(self, send: Send, header: Header, orders: Orders) -> None:
+        header.unchecked.update(private.self_check())
+        sites, backend = Sites(send, orders.own), TorchBackend()
+        tracer = TorchTracer(sites, Census(send, sites, backend), backend)
+        super().__init__(Watcher(send, header, orders, tracer, TorchAutograd(tracer)), TorchSwitch)
+        self.on_backward: Callable[[list[Tensor]], None] | None = None  # told of each backward call's losses
         self._in_train = False
-        self._step: FrameType | None = None  # torch's own frame around a running step
         self._reading: Reading | None = None
         self._hooks: tuple[Any, ...] = self._before_step, self._after_step
         self._unshielded: list[tuple[Any, str]] = []
 
-    def start(self) -> None:
-        self.watcher.header.unchecked.update(private.self_check())
+    def keep_step(self, path: str, call: int, then_stop: bool) -> None:
+        self.on_backward = keep_one_step(self, path, call, then_stop)
+
+    def _patch(self) -> None:
         for owner, name, around in (
             (Tensor, "backward", self._backward),
             (torch.autograd, "backward", self._backward),
             (torch.autograd, "grad", self._grad),
-            (Optimizer, "zero_grad", self._zero_grad),
-            (nn.Module, "zero_grad", self._zero_grad),
+            (Optimizer, "zero_grad", self._clear),
+            (nn.Module, "zero_grad", self._clear),
             (nn.Module, "train", self._train),
             (nn.Module, "load_state_dict", self._load),
             (nn.Module, "register_parameter", self._register),
@@ -68,43 +70,11 @@ class Attachment:
             (torch.utils, "swap_tensors", self._swap),
             (torch, "compile", self._compile),
         ):
-            self._wrap(owner, name, around)
-        self._undo.enter_context(register_optimizer_step_pre_hook(lambda *args: self._hooks[0](*args)))
-        self._undo.enter_context(register_optimizer_step_post_hook(lambda *args: self._hooks[1](*args)))
-        _attached.add(self)
-        self.switch.is_on = True
-        self.switch.settle()
-
-    def stop(self, error: BaseException | None) -> None:
-        """`error` is what ended the run, if anything did."""
-        if self.on_backward:
-            self.on_backward(None)
-        self.detach()
-        self._safely(self.watcher.close)
-        note_ending(self.watcher, error, self._step if self.switch.in_update else None)
-        if self.habits.untrained and self.watcher.header.ending == "finished":
-            self.watcher.send("untrained", None, self.habits.untrained)
-        self.watcher.send("header", None, self.watcher.header)
-
-    def detach(self) -> None:
-        _attached.discard(self)
-        self.switch.is_on = False
-        self.switch.settle()
-        self._undo.close()
-
-    def _wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
-        original, own = getattr(owner, name), vars(owner).get(name, _ABSENT)
-
-        @functools.wraps(original)
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not self.switch.is_on:
-                return original(*args, **kwargs)
-            return around(original, *args, **kwargs)
-
-        setattr(owner, name, wrapped)
-        self._undo.callback(lambda: delattr(owner, name) if own is _ABSENT else setattr(owner, name, own))
-        if name in ("backward", "grad", "zero_grad"):
-            self._unshielded.append((owner, name))
+            self.wrap(owner, name, around)
+            if name in ("backward", "grad", "zero_grad"):
+                self._unshielded.append((owner, name))
+        self.undo.enter_context(register_optimizer_step_pre_hook(lambda *args: self._hooks[0](*args)))
+        self.undo.enter_context(register_optimizer_step_post_hook(lambda *args: self._hooks[1](*args)))
 
     # Backward calls
 
@@ -112,8 +82,9 @@ class Attachment:
         if self.switch.in_backward or self.watcher.tracer.busy:
             return original(*args, **kwargs)
         given = dict(zip(("tensors", "gradient", "retain_graph", "create_graph"), args, strict=False)) | kwargs
-        losses = [*tensors_in([given.get("tensors")])]
+        losses = [*self.backend.tensors_in([given.get("tensors")])]
         if self.on_backward:
+            self.on_training()
             self.switch.aside(self.on_backward, losses)
         return self._differentiate(lambda: original(*args, **kwargs), losses, None, given)
 
@@ -124,38 +95,17 @@ class Attachment:
         given = dict(zip(("_", "retain_graph", "create_graph"), args, strict=False)) | kwargs
         if self.switch.in_backward or self.watcher.tracer.busy or private.in_transform() or given.get("create_graph"):
             return run()
-        wanted, numbers = [*tensors_in([inputs])], self.watcher.census.numbers
-        if not any(isinstance(each, nn.Parameter) or numbers.get(each) is not None for each in wanted):
-            return run()  # a part of the forward pass, or an attack on the input
-        return self._differentiate(run, [*tensors_in([outputs])], wanted, given)
+        if not self._asks_for_weights(wanted := [*self.backend.tensors_in([inputs])]):
+            return run()
+        return self._differentiate(run, [*self.backend.tensors_in([outputs])], wanted, given)
 
     def _differentiate(
         self, run: Callable[[], Any], losses: list[Tensor], inputs: list[Tensor] | None, given: dict[str, Any]
     ) -> Any:
         if not losses or losses[0].is_meta or self._is_recording_cuda_graph():
             return run()
-        watcher, switch = self.watcher, self.switch
-        retains = given.get("create_graph") if given.get("retain_graph") is None else given["retain_graph"]
         self._forget_lost_step()
-        switch.in_backward, switch.thread = True, threading.get_ident()
-        try:
-            switch.settle()
-            call = BackwardRun(losses, watcher.sites.here(), inputs, bool(retains))
-            self._safely(self._before_backward, call)
-            try:
-                returned = run()
-            except Exception as error:
-                self._safely(watcher.backward_raised, call, error)
-                raise
-            self._safely(watcher.after_backward, call, [*returned.values()] if isinstance(returned, dict) else returned)
-            return returned
-        finally:
-            switch.in_backward = False
-            switch.settle()
-
-    def _before_backward(self, call: BackwardRun) -> None:
-        self.watcher.before_backward(call)
-        self.habits.backward()
+        return super()._differentiate(run, losses, inputs, given)
 
     def _is_recording_cuda_graph(self) -> bool:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
@@ -179,55 +129,24 @@ class Attachment:
         self._step, self.switch.in_update = _step_frame(), True
         self.switch.settle()
         closure = kwargs.get("closure", args[1] if args[1:] else None)  # the first is the optimizer itself
-        reading = self._reading = self._safely(self.watcher.before_step, optimizer, callable(closure))
+        skipped = getattr(optimizer, "found_inf", None)
+        reading = self._reading = self._safely(self.watcher.before_step, optimizer, callable(closure), skipped)
         if reading is None or not callable(closure):
             return None
         if "closure" in kwargs:
             return args, kwargs | {"closure": self._closure(closure, reading)}
         return (args[0], self._closure(closure, reading), *args[2:]), kwargs
 
-    def _closure(self, closure: Callable[..., Any], reading: Reading) -> Callable[..., Any]:
-        def run(*args: Any, **kwargs: Any) -> Any:
-            self.switch.in_update = False
-            self.switch.settle()
-            result = closure(*args, **kwargs)
-            self.switch.in_update = True
-            self.switch.settle()
-            self._safely(self.watcher.gradients_ready, reading)
-            self._safely(self.watcher.note_call, "read")  # LBFGS calls it again and again in one step
-            return result
-
-        return run
-
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if torch.compiler.is_compiling() or self._step is None or _step_frame() is not self._step:
             return
         reading, self._reading = self._reading, None
-        try:
-            if reading is not None:
-                if not reading.marks:  # it never called its closure
-                    self._safely(self.watcher.gradients_ready, reading)
-                self._safely(self.watcher.after_step, reading, self.switch.in_backward)
-                self.habits.stepped(reading.panel.numbers)
-        finally:
-            self._step, self.switch.in_update = None, False
-            self.switch.settle()
-
-    def _zero_grad(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        self.watcher.note_call("clear")
-        return self.switch.aside(original, *args, **kwargs)
+        self._finish_step(reading)
 
     def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
         scaled = self.switch.aside(original, scaler, outputs)
-        if isinstance(scaled, Tensor) and scaled is not outputs:
-            self.watcher.scaled = id(scaled), outputs, scaler
-            if self.watcher.attention.tracing:
-                self._safely(self.watcher.tracer.alias, scaled, outputs)
+        self._note_scaled(scaled, outputs, scaler.get_scale)
         return scaled
-
-    def _unscale(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        self._safely(self.watcher.note_call, "unscale")
-        return self.switch.aside(original, *args, **kwargs)
 
     def _scaler_step(self, original: Any, scaler: Any, *args: Any, **kwargs: Any) -> Any:
         made = self.watcher.updates_made
@@ -247,35 +166,25 @@ class Attachment:
             result = original(module, mode)
         finally:
             self._in_train = False
-        self._safely(self.habits.mode_set, module, mode)
-        self.switch.settle()
+        self._note_mode(module)
         return result
-
-    def _load(self, original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        self._safely(self.habits.loaded, module)
-        return original(module, *args, **kwargs)
-
-    def _register(self, original: Any, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        self._safely(self.habits.weight_made, module)
-        self.switch.settle()
-        return original(module, *args, **kwargs)
-
-    def _built(self, original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
-        original(optimizer, *args, **kwargs)
-        if self.watcher.census.built.get(optimizer) is None:  # load_state_dict comes here too
-            self.watcher.census.built[optimizer] = self.watcher.sites.here()
 
     def _scheduled(self, original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> None:
         original(scheduler, *args, **kwargs)
-        self._safely(self.watcher.census.schedule, scheduler, self.watcher.sites.here())
+        self._safely(self._note_schedule, scheduler, self.watcher.sites.here())
+
+    def _note_schedule(self, scheduler: Any, site: int | None) -> None:
+        self.backend.schedules[_innermost(scheduler.optimizer)] = [type(scheduler).__name__, site, 0]
 
     def _scheduler_step(self, original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> Any:
-        self._safely(self.watcher.census.advance, scheduler)
+        self._safely(self._advance, scheduler)
         return original(scheduler, *args, **kwargs)
 
-    def _replicated(self, original: Any, wrapper: nn.Module, /, *args: Any, **kwargs: Any) -> None:
-        self.switch.aside(original, wrapper, *args, **kwargs)
-        self._safely(self.watcher.census.replicate, wrapper)
+    def _advance(self, scheduler: Any) -> None:
+        optimizer = _innermost(scheduler.optimizer)
+        if schedule := self.backend.schedules.get(optimizer):
+            schedule[2] += 1
+            self.watcher.census.rescheduled(optimizer, schedule[2])
 
     def _swap(self, original: Any, t1: Tensor, t2: Tensor) -> Any:
         """It refuses a tensor that has a weak reference."""
@@ -319,11 +228,6 @@ def _step_frame() -> FrameType | None:
     return frame
 
 
-def _leave_child() -> None:
-    """A forked process, such as a data loader's worker, is not watched."""
-    for attachment in [*_attached]:
-        attachment.detach()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_child)
+def _innermost(optimizer: Any) -> Any:
+    """Accelerate wraps an optimizer in another."""
+    return vars(optimizer).get("optimizer", optimizer)

@@ -6,9 +6,6 @@ compiled region, becomes one op, whose inputs are found in autograd's own graph.
 
 from __future__ import annotations
 
-import itertools
-import weakref
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -17,12 +14,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .. import private
-from ..records import SeenValue
-from ..sites import Sites, as_caller
-from ..tape import Entered, Observed, Operation, Storage
-from .census import ByIdentity, Census
-from .exits import Exits
-from .tensors import dtype_name, node_name, node_of, plain, summary, tensors_in
+from ..loop.tracer import Tracer, adds_an_axis
+from ..sites import as_caller
+from ..tape import Observed, Operation, Storage
+from .tensors import dtype_name, node_name, node_of, summary
 
 TAG = "stopgrad"  # the key of a node's op in its metadata
 
@@ -35,41 +30,12 @@ _SILENT = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point
 _SILENT |= {"data_ptr", "untyped_storage", "__repr__", "__format__", "register_hook", "retain_grad", "is_complex"}
 _IN_PLACE = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow", "and", "or")} | {"__setitem__"}
 _SETTING_UP = {*_CUTS, "set requires_grad", "set data", "_has_compatible_shallow_copy_type"}
-_RECTIFIERS = {"relu", "relu_", "relu6"}
 # The collectives, and the argument that each writes; it reads the next one, or else that one too.
 _COLLECTIVES = {"all_gather", "all_gather_into_tensor", "all_gather_single", "reduce_scatter", "all_to_all"}
 _COLLECTIVES |= {"reduce_scatter_tensor", "reduce_scatter_single", "all_to_all_single", "scatter"}
-_MOST_MEASURED, _MOST_WITHOUT_GRAD, _MOST_OPS = 20_000, 50_000, 300_000  # between two backward calls
-_FEWEST_ROWS = 16
 
 
-class Tracer(TorchFunctionMode):
-    """`listen` is told of calls that belong to the loop: a gradient read or cleared, a weight written."""
-
-    def __init__(self, sites: Sites, census: Census, listen: Callable[..., None], safely: Callable[..., Any]) -> None:
-        super().__init__()
-        self.sites, self.census, self._listen, self._safely = sites, census, listen, safely
-        self.recording = True
-        self.busy = False  # a call is being handled, so the mode is off torch's stack
-        self.values = ByIdentity()
-        self.recent: deque[Operation] = deque(maxlen=_MOST_MEASURED)
-        self.modules: list[tuple[nn.Module, Entered]] = []
-        self.exits = Exits(sites)
-        self.clock = itertools.count()
-        self.count = 0
-        self.entered: Operation | None = None  # the op whose gradient autograd began last
-        self._gradients = ByIdentity()  # those that were handed to the user
-        self._no_grad_at: int | None = None
-
-    def forget(self) -> None:
-        self.values, self._gradients = ByIdentity(), ByIdentity()
-        self.next_call()
-
-    def next_call(self) -> None:
-        self.recent.clear()
-        self.exits.forget()
-        self.count, self.entered = 0, None
-
+class TorchTracer(Tracer, TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():
@@ -84,14 +50,12 @@ class Tracer(TorchFunctionMode):
         return self.call(name.partition(".")[0], func, args, kwargs)
 
     def call(self, name: str, func: Any, args: Any, kwargs: Any, region: list[Tensor] | None = None) -> Any:
-        """Run one call and record it. A `region` is a whole module or function, with the weights that it may read."""
         busy, self.busy = self.busy, True
         try:
             grad, first = torch.is_grad_enabled(), private.next_sequence_nr()
-            records = self.recording and self.count < (_MOST_OPS if grad else _MOST_WITHOUT_GRAD)
-            reads = self._safely(self._read_all, name, args, kwargs, region, grad) if records else None
+            reads = self.safely(self._read_all, name, args, kwargs, region, grad) if self._has_room(grad) else None
             result = as_caller()(func, args, kwargs) if region is None else func(*args, **kwargs)
-            self._safely(self._after, name, args, kwargs, result, reads, grad, first, region is not None)
+            self.safely(self._after, name, args, kwargs, result, reads, grad, first, region is not None)
             return result
         finally:
             self.busy = busy
@@ -102,37 +66,29 @@ class Tracer(TorchFunctionMode):
         if node is None and (isinstance(tensor, nn.Parameter) or (live and not (value and value.producer))):
             if value is None or not value.tracked or value.seen.live != live or value.seen.dtype != dtype_name(tensor):
                 value = self._leaf(tensor)
-        elif node is not None and (value is None or not value.seen.live or value.version != _version(tensor)):
+        elif node is not None and (
+            value is None or not value.seen.live or value.version != self.backend.version(tensor)
+        ):
             value = self._from_autograd(tensor, value)
         elif value is None:
-            value = self._bind(tensor, Observed(_seen(tensor), Storage()))
+            value = self._bind(tensor, Observed(self._seen(tensor), Storage()))
             self.exits.enter(value, tensor, self._operation)
         elif value.inside and not _in_function():
             how = "checkpoint(use_reentrant=True)" if value.checkpointed else "a custom Function"
             value = self._follow(tensor, "checkpoint" if value.checkpointed else "function", [value], value.seen.site)
             value.seen.stop = how
-        elif value.version != _version(tensor) and value.storage.last not in (None, value):
+        elif value.version != self.backend.version(tensor) and value.storage.last not in (None, value):
             value = self._follow(tensor, "write", [value, value.storage.last], None)
         return value
 
-    def name_weights(self, ops: list[Operation]) -> None:
-        """Only now, since an op may have read one while its model was still being built."""
-        for value in (value for op in ops for value in op.reads if value.tensor and value.seen.weight is None):
-            if (tensor := value.tensor()) is not None:
-                is_bare = not isinstance(tensor, nn.Parameter)
-                if value.seen.attribute or not (is_bare and self.census.has_models):
-                    self.census.number(tensor, search=not is_bare, name=value.seen.name)
-                value.seen.weight = value.storage.weight = self.census.numbers.get(tensor)
-
     def alias(self, result: Tensor, tensor: Tensor) -> None:
-        """Have `result` stand for `tensor`, as a scaled loss does."""
         if node_of(result) is None:
             self.values[result] = self.read(tensor)
         else:
             node_of(result).metadata[TAG, 0] = self.read(tensor)
 
     def _read_all(self, name: str, args: Any, kwargs: Any, region: list[Tensor] | None, grad: bool) -> list[Observed]:
-        tensors = [*tensors_in(args), *tensors_in(kwargs), *(region or ())]
+        tensors = [*self.backend.tensors_in(args), *self.backend.tensors_in(kwargs), *(region or ())]
         if name in _FIRST_ONLY or (name == "type" and tensors):
             tensors = tensors[:1]
         elif name.endswith("_like") or (name.startswith("new_") and name != "new_tensor") or name.endswith(" grad"):
@@ -143,10 +99,8 @@ class Tracer(TorchFunctionMode):
         # A weight is named at its first use, which its initialisation is not: its model is not whole by then.
         fills = name.endswith("_") and not name.endswith("__") and bool(reads) and reads[0].storage.is_weight
         sets_up = fills or name in _SETTING_UP
-        if self.count < _MOST_MEASURED and (grad or self.modules) and not sets_up and any(v.tracked for v in reads):
-            for tensor, value in zip(tensors, reads, strict=True):
-                if value.producer is None and value.numbers is None and value.seen.stats is None:
-                    self._describe_input(tensor, value)
+        if not sets_up:
+            self._describe_inputs(tensors, reads, grad)
         return reads
 
     def _after(
@@ -162,35 +116,37 @@ class Tracer(TorchFunctionMode):
     ) -> None:
         subject = args[0] if args else kwargs.get("tensor")
         in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")) or bool(kwargs.get("inplace"))
-        if grad and any(node_of(each) for each in tensors_in(result) if each is not subject):
-            self._listen("forward", None)
+        if grad and any(node_of(each) for each in self.backend.tensors_in(result) if each is not subject):
+            self.listen("forward", None)
         if self._belongs_to_loop(name, subject, args, result, in_place, grad) or reads is None:
             return
         self.count += 1
-        results = [*tensors_in(subject if name == "__setitem__" else result)]
+        results = [*self.backend.tensors_in(subject if name == "__setitem__" else result)]
         collective = name in _COLLECTIVES and not results
         if collective:
-            results = [*tensors_in(args[:1])]
+            results = [*self.backend.tensors_in(args[:1])]
             reads = reads[len(results) :]
         if not results:
             self.exits.leave(name, reads, result, self.sites.here)
             return
         reads = reads + self.exits.among(name, args, reads, self._operation)
         if not any(value.tracked for value in reads):
-            self._bind_data(name, results, subject, in_place)
+            self._bind_results(name, results, subject, in_place)
             return
         if not in_place and len(results) == 1 and result is subject and not is_region:
             return  # such as contiguous(), or dropout in eval mode
         if in_place and reads[0].storage.is_weight and not node_of(results[0]):
             reads[0].storage.note_write(next(self.clock), name, self.sites.here())
-            self._listen("write", reads[0].storage.weight)
+            self.listen("write", reads[0].storage.weight)
             return
         op = self._operation(name, reads, self.sites.here())
         self._characterise(op, args, kwargs, is_region)
         how = f"{name}()" if collective else self._why_cut(name, grad)
         for tensor in results:
             shared = in_place or name in _CUTS or private.view_base(tensor) is not None
-            value = self._result(tensor, op, reads[0].storage if shared and not collective else Storage())
+            value = self._result(
+                tensor, op, reads[0].storage if shared and not collective else Storage(), name in _CUTS
+            )
             if in_place:
                 value.storage.note_write(op.order, name, op.site)
                 value.storage.last = value
@@ -206,46 +162,34 @@ class Tracer(TorchFunctionMode):
         if name == "get grad":
             if result is not None:
                 self._gradients[result] = True
-            self._listen("read", subject, result)
+            self.listen("read", subject, result)
         elif name == "set grad":
-            self._listen("clear" if args[1] is None else "read", subject, args[1])
+            self.listen("clear" if args[1] is None else "read", subject, args[1])
         elif name == "zero_" and self._gradients.get(subject):
-            self._listen("clear", None, None)
+            self.listen("clear", None, None)
         elif name == "get data" and self._gradients.get(subject):
             self._gradients[result] = True
         elif name == "_set_grad_enabled":
             if grad and not subject:
                 self._no_grad_at = self.sites.here()
         elif name in ("requires_grad_", "set requires_grad") and node_of(subject) is None:
-            if subject.requires_grad:
-                self.census.frozen_at.pop(subject)
-            elif isinstance(subject, nn.Parameter):
-                self.census.frozen_at[subject] = self.sites.here()
+            self._note_flag(subject)
         elif name == "set data" or (in_place and not self.recording):
             if isinstance(subject, Tensor) and (weight := self.census.numbers.get(subject)) is not None:
-                self._listen("write", weight)
+                self.listen("write", weight)
         else:
             return name[:4] == "set " or (isinstance(subject, Tensor) and bool(self._gradients.get(subject)))
         return True
 
     def _characterise(self, op: Operation, args: Any, kwargs: Any, is_region: bool) -> None:
-        name, source = op.name.strip("_"), op.inputs[0].producer
+        name = op.name.strip("_")
         op.state = "opaque" if is_region else "flat" if op.name in _FLAT or kwargs.get("rounding_mode") else ""
         given = kwargs | ({"dim": args[1]} if "softmax" in name and args[1:] else {})
         op.args = {key: given[key] for key in ("ignore_index", "dim") if type(given.get(key)) is int}
         number = next((each for each in (*args[:2], *kwargs.values()) if isinstance(each, int | float)), None)
-        if name == "getitem" and _adds_an_axis(args[1]):
+        self._note_guard(op, number)
+        if name == "getitem" and adds_an_axis(args[1]):
             op.name = "unsqueeze"
-        elif name in ("add", "radd", "iadd"):
-            op.guarded = number is not None and number > 0
-        elif name == "pow":
-            op.guarded = number is not None and number >= 1 and number == int(number)
-        elif "div" in name and "rdiv" not in name:
-            divisor = op.inputs[1] if len(op.inputs) > 1 else None
-            op.guarded = divisor is None or bool(divisor.producer and _keeps_positive(divisor.producer))
-        elif name in ("sqrt", "rsqrt", "log"):
-            op.guarded = source is not None and _keeps_positive(source)
-        op.unfollowed = self.exits.is_unfollowed(name, number, op)
 
     def _why_cut(self, name: str, grad: bool) -> str:
         if name in _CUTS:
@@ -267,29 +211,17 @@ class Tracer(TorchFunctionMode):
         elif any(each.seen.live for each in op.inputs):
             op.state = op.state or "discrete"
 
-    def _operation(self, name: str, reads: list[Observed], site: int | None) -> Operation:
-        op = Operation(name, reads, site, self.modules[-1][1] if self.modules else None, next(self.clock))
-        self.recent.append(op)
-        return op
-
-    def _result(self, tensor: Tensor, op: Operation, storage: Storage) -> Observed:
-        value = self._bind(tensor, Observed(_seen(tensor), storage, producer=op, tracked=True))
-        op.outputs.append(value)
-        if self.count < _MOST_MEASURED and (value.seen.live or self.modules or op.name not in _CUTS):
-            value.numbers = summary(tensor)
-            if op.name in _RECTIFIERS and value.numbers and (dead := _dead_share(tensor)) is not None:
-                value.numbers += (dead,)
+    def _hook(self, tensor: Tensor, value: Observed) -> None:
         if (node := node_of(tensor)) is not None:
             node.metadata[TAG, tensor.output_nr] = value
             if value.numbers:
                 node.register_prehook(self._gradient_hook(value, tensor.output_nr))
-        return value
 
     def _gradient_hook(self, value: Observed, index: int) -> Callable[[Any], None]:
         def measure(gradients: Any) -> None:
             self.entered = value.producer
             if gradients[index] is not None and self.recording and not private.in_transform():
-                value.gradient = self._safely(summary, gradients[index])
+                value.gradient = self.safely(summary, gradients[index])
 
         return measure
 
@@ -337,80 +269,15 @@ class Tracer(TorchFunctionMode):
         self.recent.append(op)
         return self._result(tensor, op, old.storage if old else Storage())
 
-    def _follow(self, tensor: Tensor, name: str, reads: list[Observed], site: int | None) -> Observed:
-        site = self.sites.here() if site is None else site
-        value = self._result(tensor, self._operation(name, reads, site), reads[0].storage)
-        value.seen.site = site
-        return value
-
-    def _leaf(self, tensor: Tensor) -> Observed:
-        """A weight, or an input that requires a gradient."""
-        value = self._bind(
-            tensor, Observed(_seen(tensor), Storage(is_weight=True), tracked=True, tensor=weakref.ref(tensor))
-        )
-        value.seen.weight = value.storage.weight = self.census.numbers.get(tensor)
-        return value
-
-    def _describe_input(self, tensor: Tensor, value: Observed) -> None:
-        modules = [module for module, _ in self.modules[-1:]]
-        if isinstance(tensor, nn.Parameter):
-            if value.seen.weight is None and modules:
-                inside_out = [module for module, _ in reversed(self.modules)]
-                value.seen.weight = value.storage.weight = self.census.number(tensor, inside_out)
-        elif key := next((key for each in modules for key, held in vars(each).items() if held is tensor), ""):
-            value.seen.name, value.seen.attribute = f"{self.modules[-1][1].path}.{key}".lstrip("."), True
-        elif tensor.dim():
-            value.seen.name = next((name for name, held in self.sites.variables() if held is tensor), "")
-        value.numbers = summary(tensor)
-
-    def _bind_data(self, name: str, results: list[Tensor], subject: Any, in_place: bool) -> None:
-        site = self.sites.here() if self.count < _MOST_MEASURED else None
+    def _bind_results(self, name: str, results: list[Tensor], subject: Any, in_place: bool) -> None:
         for tensor in results:
             if tensor is not subject or in_place:
                 old = self.values.get(subject) if in_place and isinstance(subject, Tensor) else None
-                value = self._bind(tensor, Observed(_seen(tensor), old.storage if old else Storage()))
-                value.seen.site = site
-                if in_place:
-                    value.storage.note_write(next(self.clock), name, site)
-                elif name in ("tensor", "as_tensor", "asarray", "new_tensor"):
+                value = self._bind_data(tensor, old and old.storage, name * in_place)
+                if name in ("tensor", "as_tensor", "asarray", "new_tensor"):
                     self.exits.enter(value, tensor, self._operation)
-
-    def _bind(self, tensor: Tensor, value: Observed) -> Observed:
-        value.version = _version(tensor)
-        self.values[tensor] = value
-        return value
-
-
-def _seen(tensor: Tensor) -> SeenValue:
-    known = not tensor.is_nested and not nn.parameter.is_lazy(tensor)
-    return SeenValue([*map(int, tensor.shape)] if known else [], dtype_name(tensor), live=tensor.requires_grad)
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else private.version(tensor)
 
 
 def _in_function() -> bool:
     """A custom function's forward runs with forward-mode differentiation off as well."""
     return not private.forward_ad_is_on() and not torch.is_inference_mode_enabled()
-
-
-def _adds_an_axis(index: Any) -> bool:
-    parts = index if isinstance(index, tuple) else (index,)
-    whole = (each is None or each is Ellipsis or (isinstance(each, slice) and each == slice(None)) for each in parts)
-    return any(each is None for each in parts) and all(whole)
-
-
-def _keeps_positive(op: Operation) -> bool:
-    return "clamp" in op.name or "clip" in op.name or ("add" in op.name and op.guarded)
-
-
-def _dead_share(tensor: Tensor) -> Tensor | None:
-    """A unit is a channel of an image, and else the last axis."""
-    numbers = plain(tensor)
-    if numbers is None or numbers.dim() < 2:
-        return None
-    axis = 1 if numbers.dim() > 3 else numbers.dim() - 1
-    if numbers.numel() < _FEWEST_ROWS * numbers.shape[axis]:
-        return None
-    return (numbers.amax([each for each in range(numbers.dim()) if each != axis]) <= 0).float().mean()

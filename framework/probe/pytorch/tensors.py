@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -26,16 +26,6 @@ def unseen(work: Callable[..., Any], args: tuple[Any, ...]) -> Any:
             return work(*args)
         finally:
             _grad_switch(had_grad)
-
-
-def tensors_in(held: Any, depth: int = 3) -> Iterator[Tensor]:
-    if isinstance(held, Tensor):
-        yield held
-    elif depth and isinstance(held, list | tuple | dict):
-        items = [*held.values()] if isinstance(held, dict) else held
-        if items and not (len(items) > 64 and isinstance(items[0], int | float)):
-            for item in items:
-                yield from tensors_in(item, depth - 1)
 
 
 def plain(tensor: Tensor) -> Tensor | None:

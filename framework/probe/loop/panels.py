@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from torch import Tensor
-from torch.optim import Optimizer
-
 from ..sites import Send
-from .census import ByIdentity, Census
+from .backend import Backend, Optimizer, Tensor
+from .census import Census
 from .gauge import Panel, Reading
+from .identity import ByIdentity
 
 
 class Panels:
-    def __init__(self, send: Send, census: Census) -> None:
-        self._send, self._census = send, census
+    def __init__(self, send: Send, census: Census, backend: Backend) -> None:
+        self._send, self._census, self._backend = send, census, backend
         self.everyone: Panel | None = None
         self.open: Reading | None = None  # of the weights that no optimizer moves, since the last backward call
         self._counted = 0
@@ -33,17 +32,18 @@ class Panels:
             weights = [tensor for tensor, _ in items]
             if self.everyone:
                 self._census.note_replaced({*self.everyone.numbers}.difference(number for _, number in items))
-            self.everyone = Panel(-1, [number for _, number in items], weights) if items else None
+            self.everyone = Panel(-1, [n for _, n in items], weights, self._backend.sampler(weights)) if items else None
             self._counted, self._by_hand = len(self._census.weights), None
         return weights
 
-    def of(self, optimizer: Optimizer, weights: list[Tensor]) -> tuple[int, Panel | None]:
+    def of(self, optimizer: Optimizer) -> tuple[int, Panel | None]:
         """The optimizer's number, and its panel."""
-        known = self._by_optimizer.get(optimizer)
-        if known is None or known[0] != [*map(id, weights)]:
+        known, held = self._by_optimizer.get(optimizer), self._backend.held_by(optimizer) or []
+        if known is None or known[0] != [*map(id, held)]:
             number = self._census.updater(optimizer)
             numbers = self._census.updaters[number].weights
-            self._by_optimizer[optimizer] = known = [*map(id, weights)], number, self._panel(numbers, weights)
+            weights = [each for each in held if not self._census.statistics.get(each)]
+            self._by_optimizer[optimizer] = known = [*map(id, held)], number, self._panel(numbers, weights)
             self._stepped.update(numbers)
             self._by_hand = self.open = None
         return known[1:]
@@ -54,7 +54,7 @@ class Panels:
             return None
         had = {*self._by_hand.numbers} if self._by_hand else set()
         pairs = zip(self.everyone.numbers, everyone, strict=True)
-        loose = {n: each for n, each in pairs if n not in self._stepped and (each.requires_grad or n in had)}
+        loose = {n: each for n, each in pairs if n not in self._stepped and (self._backend.is_live(each) or n in had)}
         if self._by_hand is None or self._by_hand.numbers != [*loose]:
             self._by_hand = self._panel([*loose], [*loose.values()])
         return self._by_hand
@@ -65,4 +65,4 @@ class Panels:
         if tuple(numbers) not in self._layouts:
             self._layouts[tuple(numbers)] = len(self._layouts)
             self._send("layouts", len(self._layouts) - 1, numbers)
-        return Panel(self._layouts[tuple(numbers)], numbers, weights)
+        return Panel(self._layouts[tuple(numbers)], numbers, weights, self._backend.sampler(weights))

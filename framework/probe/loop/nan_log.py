@@ -8,28 +8,24 @@ from collections.abc import Sequence
 from ..origins import Suspect
 from ..records import BY_HAND, FirstNan
 from ..sites import Send
-from . import nans
+from .autograd import Clue
 from .gauge import Measured, Reading
-
-# For each backward call of a step: what its hooks noted, or for a traced one the cause itself.
-Clues = list[nans.Hooked | Suspect]
 
 
 class NanLog:
     def __init__(self, send: Send) -> None:
         self._send = send
         self.kinds: set[str] = set()  # that have been reported
-        self.count = 0
 
     def in_loss(self, step: int, suspect: Suspect) -> None:
         """If the cause is unknown, the next bad loss is reported too, since that step may be traced."""
         kind = "untraced" if suspect.cause == "unknown" and "untraced" not in self.kinds else "loss"
         self._report(kind, FirstNan(step, "loss", suspect.cause, suspect.op, suspect.site, suspect.evidence))
 
-    def in_gradient(self, reading: Reading, clues: Clues, norms: dict[int, float]) -> None:
+    def in_gradient(self, reading: Reading, clues: Sequence[Clue], norms: dict[int, float]) -> None:
         if self.kinds:
             return
-        suspects = (each if isinstance(each, Suspect) else nans.in_gradient(each) for each in clues)
+        suspects = (clue() for clue in clues)
         found, update = next((each for each in suspects if each.op), Suspect("unknown")), reading.update
         record = FirstNan(update.step, "gradient", found.cause, found.op, found.site, found.evidence)
         record.weights, record.optimizer = _not_finite([*norms], [*norms.values()]), update.optimizer
@@ -42,7 +38,7 @@ class NanLog:
             update, numbers = reading.update, reading.panel.numbers
             ruined = _not_finite(numbers, change.tolist())
             if _not_finite(numbers, gradient.tolist()) and (ruined or update.optimizer != BY_HAND):
-                self.in_gradient(reading, reading.clues or [], dict(zip(numbers, gradient.tolist(), strict=True)))
+                self.in_gradient(reading, reading.clues, dict(zip(numbers, gradient.tolist(), strict=True)))
             elif ruined:
                 self._report(
                     "weights", FirstNan(update.step, "weights", "update", "", update.site, "", ruined, update.optimizer)
@@ -51,7 +47,6 @@ class NanLog:
     def _report(self, kind: str, record: FirstNan) -> None:
         if kind not in self.kinds:
             self.kinds.add(kind)
-            self.count += 1
             self._send("nans", None, record)
 
 

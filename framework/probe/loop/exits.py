@@ -1,18 +1,18 @@
-"""Values that leave torch, as Python numbers or arrays, and come back."""
+"""Values that leave the framework, as Python numbers or arrays, and come back."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
 from ..records import SeenValue
 from ..sites import Sites, locals_of
 from ..tape import Observed, Operation, Storage
+from .backend import Tensor
 
 MakeOp = Callable[[str, list[Observed], "int | None"], Operation]
 
@@ -64,7 +64,7 @@ class Exits:
         return []
 
     def is_unfollowed(self, name: str, number: Any, op: Operation) -> bool:
-        """A number that is written nowhere in the function is added to a scalar, after another has left torch."""
+        """A number that is written nowhere in the function is added to a scalar, after another has left."""
         if name not in _SUMS or not isinstance(number, float) or number == self._matched or op.inputs[0].seen.shape:
             return False
         frame = self._sites.caller()
@@ -79,10 +79,10 @@ class Exits:
         running = {
             (frame.f_code.co_filename, frame.f_code.co_name) for frame in itertools.islice(self._sites.users(), 2)
         }
-        for left in reversed(self._left) if tensor.is_floating_point() else ():
+        for left in reversed(self._left) if "float" in value.seen.dtype else ():
             lines = [] if left.site is None else self._sites.all[left.site].lines[:2]
-            is_same = left.number is None or (not tensor.dim() and _close(tensor.item(), left.number))
-            is_same |= tensor.requires_grad  # a loss that is made to look as if it had a history
+            is_same = left.number is None or (math.prod(value.seen.shape) == 1 and _close(tensor.item(), left.number))
+            is_same |= value.seen.live  # a loss that is made to look as if it had a history
             is_spent = left.value.producer is not None and left.value.producer.earlier is not None
             if is_same and not is_spent and any((line.file, line.function) in running for line in lines):
                 cut = self._cut(left, SeenValue(left.value.seen.shape, value.seen.dtype), make)

@@ -9,75 +9,53 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.optim import Optimizer
+import numpy as np
 
-from .. import origins, private
+from .. import origins
 from ..attention import Attention
-from ..records import BY_HAND, Event, Failure, Header, Snapshot, Update
-from ..sites import Send, Sites
-from . import gauge, graphs, nans
-from .census import Census
+from ..records import BY_HAND, CRASH, Event, Failure, Header, LastWords, SeenGraph, Snapshot, Update
+from ..sites import Send
+from . import gauge
+from .autograd import Autograd, BackwardRun, Clue, Write
+from .backend import Norms, Number, Optimizer, Tensor
 from .gauge import Panel, Reading
-from .nan_log import Clues, NanLog
+from .graphs import TracedCall
+from .nan_log import NanLog
+from .orders import Enough, Orders
 from .panels import Panels
-from .recorder import Tracer
-from .tensors import digest, joined, nodes_behind, plain, unseen
+from .tracer import Tracer
 
 _BATCH, _PATIENCE = 64, 0.1  # the steps, and the seconds, for which numbers may wait on the device
 _WITHOUT_STEP = 256  # after so many backward calls with no optimizer's step, each counts as one
-_MOST_EVENTS, _MOST_PATTERNS = 2000, 64
-
-
-class Enough(BaseException):
-    """Ends the script. It is no Exception, so that the script's own handlers let it pass."""
-
-
-class BackwardRun:
-    """One call of backward() or autograd.grad(), from just before it to just after."""
-
-    def __init__(self, losses: list[Tensor], site: int | None, inputs: list[Tensor] | None, retains: bool) -> None:
-        self.losses, self.site, self.retains = losses, site, retains
-        self.inputs = inputs  # of autograd.grad, which returns the gradients and stores none
-        self.nodes: list[Any] = []
-        self.before: tuple[Tensor | None, list[float]] = None, []
-        self.traced: graphs.TracedCall | None = None
-        self.is_finite = True
-        self.scale: Any = None
+_MOST_EVENTS = 2000
 
 
 class Watcher:
-    """`should_stop` is asked, under --fail-fast, whether what has been sent so far holds an error."""
-
-    def __init__(
-        self, send: Send, header: Header, own: str = "", most_steps: int | None = None, trace_step: int | None = None,
-        should_stop: Callable[[], bool] | None = None,
-    ) -> None:  # fmt: skip
-        self.send, self.header, self._most_steps, self._should_stop = send, header, most_steps, should_stop
-        self.sites = Sites(send, own)
-        self.census = Census(send, self.sites)
-        self.attention = Attention(trace_step)
-        self.tracer = Tracer(self.sites, self.census, lambda *what: self.listen(*what), self.safely)
-        self.listen: Callable[..., None] = lambda *what: None
+    def __init__(self, send: Send, header: Header, orders: Orders, tracer: Tracer, autograd: Autograd) -> None:
+        self.send, self.header, self.tracer, self._autograd = send, header, tracer, autograd
+        self._most_steps, self._should_stop = orders.most_steps, orders.should_stop
+        self.sites, self.census, self.backend = tracer.sites, tracer.census, tracer.backend
+        self.attention = Attention(orders.trace_step)
+        self.on_trace: Callable[[BackwardRun], None] | None = None  # told of each traced call, before it runs
+        tracer.safely, header.dialect = self.safely, self.backend.dialect
         self.bypasses: list[int] = []
-        self.scaled: tuple[int, Tensor, Any] | None = None  # the id of a scaled loss, the loss, and its scaler
+        self.scaled: tuple[int, Tensor, Callable[[], float]] | None = None  # a scaled loss's id, the loss, the scale
         self.failure: Failure | None = None  # of the last backward call that raised
-        self.panels, self._nans = Panels(send, self.census), NanLog(send)
+        self.panels, self._nans = Panels(send, self.census, self.backend), NanLog(send)
         self._pending: list[Reading] = []
-        self._losses: list[Tensor | float] = []
-        self._clues: Clues = []
-        self._patterns: dict[int | None, nans.Pattern] = {}
+        self._losses: list[Number] = []
+        self._clues: list[Clue] = []
         self._shapes: set[tuple[int, int]] = set()
         self._last_order: dict[int | None, int] = {}
-        self._step_writes: dict[int, tuple[int, str, int | None]] = {}
+        self._step_writes: dict[int, Write] = {}
         self._in_step: set[int] = set()  # the optimizers that have stepped since the last backward call
         self._calls: list[Any] = []  # of this iteration
-        self._events = self._graphs = self._nodes_made = self._unstepped = 0
+        self._events = self._graphs = self._unstepped = 0
         self._last_event: Event | None = None
         self._forward_noted = -1, -1
         self._last_flush, self._next_snapshot = 0.0, 1
         self._asked = 0  # how many graphs and NaNs had been sent when `should_stop` was last asked
+        self._left_word = False
         self.updates_made = 0
 
     @property
@@ -87,7 +65,7 @@ class Watcher:
 
     def safely(self, work: Callable[..., Any], *args: Any) -> Any:
         try:
-            return unseen(work, args)
+            return self.backend.unseen(work, args)
         except Exception as error:  # whatever is wrong here, the user's call must not suffer
             self._fault(error)
             return None
@@ -105,37 +83,42 @@ class Watcher:
             _, loss, call.scale = self.scaled
         self.scaled = None
         if attention.auditing:
-            call.nodes = nodes_behind([each.grad_fn for each in call.losses])
-            self._count_weights(call)
+            self._autograd.look_behind(call)
+            if not self.header.backward_calls:
+                self.census.refresh()
         if attention.tracing:
-            call.traced = graphs.TracedCall(self.tracer, call.losses, call.nodes, self._last_order.get(call.site, 0))
-        elif (pattern := self._patterns.get(call.site)) and call.losses[0].grad_fn is not None:
-            self._clues.append(pattern.hook(call.losses[0].grad_fn))
+            call.traced = TracedCall(self.tracer, self._autograd, call, self._last_order.get(call.site, 0))
+        elif clue := self._autograd.clue(call):
+            self._clues.append(clue)
         weights = self.panels.weights()
         if attention.auditing and weights:
-            call.before = gauge.gradients(weights)
-        nodes = private.next_sequence_nr()
-        made, self._nodes_made = nodes - self._nodes_made, nodes
-        attention.notice((call.site, made, tuple([each.requires_grad for each in weights])), traced=True)
+            call.before = self.backend.gradients(weights)
+        attention.notice((call.site, self._autograd.size(call), tuple(map(self.backend.is_live, weights))), traced=True)
         self._begin_by_hand(call.site, weights)
         self._read_loss(call, loss)
+        if attention.auditing and self.backend.backward_may_crash:
+            self._leave_word(call)
+        if call.traced and self.on_trace:
+            self.on_trace(call)
 
     def after_backward(self, call: BackwardRun, returned: Sequence[Tensor | None] | None = None) -> None:
         attention, header = self.attention, self.header
+        self._take_word_back()
         given = {} if returned is None else dict(zip(map(id, call.inputs or ()), returned, strict=False))
 
-        def measure(weights: list[Tensor]) -> tuple[Tensor | None, list[float]]:
-            return gauge.gradients(weights, None if returned is None else [given.get(id(each)) for each in weights])
+        def measure(weights: list[Tensor]) -> Norms:
+            return self.backend.gradients(
+                weights, None if returned is None else [given.get(id(each)) for each in weights]
+            )
 
         if self.panels.open is not None and (weights := self.panels.open.panel.weights):
             self.panels.open.norms, self.panels.open.marks = measure(weights)
             if attention.auditing and not self.census.updaters:
-                self.panels.open.direction = self.panels.open.panel.sample_gradients(weights)
+                self.panels.open.direction = self.panels.open.panel.sampler.take_gradients(weights)
         if attention.auditing:
             before, after = self._by_weight(call.before), self._by_weight(measure(self.panels.weights()))
-            kind, scale = "backward" if returned is None else "grad", call.scale.get_scale() if call.scale else 1.0
-            others = any(map(self._serves_another, call.nodes))
-            self.event(Event(kind, self.step, call.site, None, before, after, [], others, scale))
+            kind, others = "backward" if returned is None else "grad", self._autograd.serves_others(call)
+            self.event(Event(kind, self.step, call.site, None, before, after, [], others, call.scale()))
             if call.traced is not None:
                 self._finish_trace(call, call.traced, after)
         header.backward_calls, header.backward_site = header.backward_calls + 1, call.site
@@ -159,39 +142,30 @@ class Watcher:
         self._maybe_stop()
 
     def backward_raised(self, call: BackwardRun, error: Exception) -> None:
-        failure = Failure(self.step, "backward", type(error).__name__, Failure.message_of(error), call.site)
-        failure.previous = self.header.backward_site
-        nodes = call.nodes or nodes_behind([each.grad_fn for each in call.losses])
-        graphs.blame(failure, nodes, self.tracer.entered, self._step_writes)
+        self._take_word_back()
+        failure = self._failure(call, type(error).__name__, Failure.message_of(error))
         if call.traced is not None:
             self.census.refresh()
             failure.graph = self._send_graph(call, call.traced, {})
         self.failure = failure
 
-    def before_step(self, optimizer: Optimizer, has_closure: bool) -> Reading | None:
-        weights = [each for group in optimizer.param_groups for each in group["params"]]
-        number, panel = self.panels.of(optimizer, weights)
-        if panel is None:
+    def before_step(self, optimizer: Optimizer, has_closure: bool, skipped: Number | None = None) -> Reading | None:
+        number, panel = self.panels.of(optimizer)
+        if panel is None or (weights := panel.weights) is None:
             return None
         if self.header.steps == 0 and self._next_snapshot == 1:
             self._snapshot()
         update = Update(0, number, panel.layout, self.sites.here(), None, None)
         reading = panel.begin(update, weights, self.attention.auditing)
-        rates = [group.get("lr") for group in optimizer.param_groups]
-        reading.rate = (
-            rates[0].clone()
-            if isinstance(rates[0], Tensor)
-            else max((float(each) for each in rates if each is not None), default=None)
-        )
-        reading.skipped = getattr(optimizer, "found_inf", None)
+        reading.rate, reading.skipped = self.backend.rate(optimizer), skipped
         if not has_closure:
             self.gradients_ready(reading, weights)
         return reading
 
     def gradients_ready(self, reading: Reading, weights: list[Tensor] | None = None) -> None:
         """The optimizer is about to use them."""
-        reading.norms, reading.marks = gauge.gradients(weights or reading.panel.weights or [])
-        if self._should_stop is None or reading.norms is None or reading.norms.isfinite().all():
+        reading.norms, reading.marks = self.backend.gradients(weights or reading.panel.weights or [])
+        if self._should_stop is None or reading.norms is None or np.isfinite(self.backend.fetch([reading.norms])).all():
             return
         if reading.skipped is None or not reading.skipped.any():
             reading.update.step = self.step
@@ -219,7 +193,7 @@ class Watcher:
             used = self._by_weight((reading.norms, reading.marks), reading.panel)
             self.event(Event("step", header.steps, update.site, update.optimizer, before=used))
             self._step_writes |= dict.fromkeys(reading.panel.numbers, (next(self.tracer.clock), "step", update.site))
-        self._after_update(weights[0].is_cpu)
+        self._after_update(self.backend.is_on_host(weights[0]))
         if self._most_steps is not None and header.steps >= self._most_steps and not in_backward:
             raise Enough
 
@@ -252,9 +226,9 @@ class Watcher:
         if self._events <= _MOST_EVENTS:
             self.send("events", self.attention.look, event)
 
-    def flush(self, also: Tensor | None = None) -> float | None:
+    def flush(self, also: Number | None = None) -> float | None:
         readings, self._pending, self._last_flush = self._pending, [], time.monotonic()
-        measured, number = gauge.flush(readings, also)
+        measured, number = gauge.flush(self.backend, readings, also)
         for each in measured:
             self._nans.look_at(each)
             arrays = each.gradient, each.change, each.undone
@@ -283,21 +257,21 @@ class Watcher:
 
     def _read_loss(self, call: BackwardRun, loss: Tensor) -> None:
         """On an accelerator, only the first loss of a step is read at once, along with the last step's numbers."""
-        numbers = plain(loss)
-        if numbers is None or not numbers.numel():
+        value = self.backend.mean(loss)
+        if value is None:
             return
-        numbers = numbers if numbers.numel() == 1 else numbers.mean()
-        value: Any = numbers.item() if numbers.is_cpu else numbers.clone() if self._losses else self.flush(numbers)
+        if not isinstance(value, float) and not self._losses:
+            value = self.flush(value)
         if len(self._losses) < _WITHOUT_STEP:
             self._losses.append(value)
         call.is_finite = not isinstance(value, float) or math.isfinite(value)
         if not call.is_finite and call.traced is None and "loss" not in self._nans.kinds:
             self.flush()  # an earlier step may hold the cause
-            self._nans.in_loss(self.step, nans.in_loss(loss, self._patterns.get(call.site)))
+            self._nans.in_loss(self.step, self._autograd.explain_loss(call, loss))
             if "loss" not in self._nans.kinds:
                 self.attention.notice("nan", traced=True)
 
-    def _finish_trace(self, call: BackwardRun, traced: graphs.TracedCall, gradients: dict[int, float]) -> None:
+    def _finish_trace(self, call: BackwardRun, traced: TracedCall, gradients: dict[int, float]) -> None:
         self.census.refresh()
         is_bad = not all(map(math.isfinite, gradients.values()))
         shape = self.attention.look, traced.shape
@@ -307,47 +281,49 @@ class Watcher:
             if not call.is_finite:
                 self._nans.in_loss(self.step, origins.in_forward(traced.loss))
             elif is_bad:
-                self._clues.append(origins.in_backward(traced.ops))
-        if len(self._patterns) < _MOST_PATTERNS or call.site in self._patterns:
-            self._patterns[call.site] = nans.Pattern(call.nodes)
+                suspect = origins.in_backward(traced.ops)
+                self._clues.append(lambda: suspect)
+        self._autograd.learn(call)
         if not call.retains:
             traced.spend(call.site)
         self._last_order[call.site] = next(self.tracer.clock)
         self.bypasses.clear()
 
-    def _send_graph(self, call: BackwardRun, traced: graphs.TracedCall, gradients: dict[int, float]) -> int:
-        graph = traced.graph(self.step, call.site, gradients, call.scale.get_scale() if call.scale else 1.0)
+    def _graph(self, call: BackwardRun, traced: TracedCall, gradients: dict[int, float]) -> SeenGraph:
+        graph = traced.graph(self.step, call.site, gradients, call.scale())
         graph.bypasses = [*dict.fromkeys(self.bypasses)]
+        return graph
+
+    def _send_graph(self, call: BackwardRun, traced: TracedCall, gradients: dict[int, float]) -> int:
         self._graphs += 1
-        self.send("graphs", self._graphs, graph)
+        self.send("graphs", self._graphs, self._graph(call, traced, gradients))
         return self._graphs
 
+    def _failure(self, call: BackwardRun, kind: str, message: str) -> Failure:
+        failure = Failure(self.step, "backward", kind, message, call.site, previous=self.header.backward_site)
+        self._autograd.blame(failure, call, self._step_writes)
+        return failure
+
+    def _leave_word(self, call: BackwardRun) -> None:
+        """What to report if the process does not survive this call."""
+        words = LastWords(self._failure(call, CRASH, ""))
+        if call.traced and (self.attention.look, call.traced.shape) not in self._shapes:
+            self.census.refresh()
+            words.graph = self._graph(call, call.traced, {})
+        self._left_word = True
+        self.send("last_words", None, words)
+
+    def _take_word_back(self) -> None:
+        if self._left_word:
+            self._left_word = False
+            self.send("last_words", None, LastWords())
+
     def _maybe_stop(self) -> None:
-        if self._should_stop and self._asked < self._graphs + self._nans.count:
-            self._asked = self._graphs + self._nans.count
+        if self._should_stop and self._asked < self._graphs + len(self._nans.kinds):
+            self._asked = self._graphs + len(self._nans.kinds)
             self.flush()
             if self._should_stop():
                 raise Enough
-
-    def _serves_another(self, node: Any) -> bool:
-        """It hands a gradient to an input, or to a module's backward hook."""
-        leaf = getattr(node, "variable", None)
-        if leaf is None:
-            return type(node).__name__.startswith("BackwardHook")
-        return not isinstance(leaf, torch.nn.Parameter) and self.census.numbers.get(leaf) is None
-
-    def _count_weights(self, call: BackwardRun) -> None:
-        """Also those that only a compiled region reads."""
-        for node in call.nodes:
-            leaf = getattr(node, "variable", None)
-            if (
-                isinstance(leaf, torch.nn.Parameter)
-                and self.tracer.values.get(leaf) is None
-                and not self.census.is_sharded
-            ):
-                self.census.number(leaf)
-        if not self.header.backward_calls:
-            self.census.refresh()
 
     def _begin_by_hand(self, site: int | None, everyone: list[Tensor]) -> None:
         if (panel := self.panels.by_hand(everyone)) and (weights := panel.weights):
@@ -366,9 +342,9 @@ class Watcher:
             self.header.steps += 1
             self._losses, self._clues, self._calls = [], [], []
         if weights or not self.census.updaters:
-            self._after_update(not weights or weights[0].is_cpu)
+            self._after_update(not weights or self.backend.is_on_host(weights[0]))
 
-    def _by_weight(self, measured: tuple[Tensor | None, list[float]], panel: Panel | None = None) -> dict[int, float]:
+    def _by_weight(self, measured: Norms, panel: Panel | None = None) -> dict[int, float]:
         panel = panel or self.panels.everyone
         if measured[0] is None or panel is None:
             return {}
@@ -377,9 +353,8 @@ class Watcher:
 
     def _snapshot(self) -> None:
         self._next_snapshot = max(2, 2 * self.header.steps)
-        sums = {number: each for tensor, number in self.census.numbers.items() if (each := digest(tensor)) is not None}
-        digests = joined([each.int() for each in sums.values()], torch.stack).tolist() if sums else []
-        self.send("snapshots", None, Snapshot(self.header.steps, dict(zip(sums, digests, strict=True))))
+        digests = self.backend.digests({number: tensor for tensor, number in self.census.numbers.items()})
+        self.send("snapshots", None, Snapshot(self.header.steps, digests))
 
 
 def _hand_memory_back() -> None:

@@ -5,19 +5,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch import Tensor, nn
-
 from ..records import EmptyRead, EvalSpell, Untrained
-from .census import ByIdentity
+from .backend import Module, Tensor
+from .identity import ByIdentity
 from .watcher import Watcher
 
-_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 _TRIES = 3  # calls of one eval() after which we stop listening for an evaluation
 
 
 class Habits:
     def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
+        self._watcher, self._backend = watcher, watcher.backend
         self._spells: dict[int | None, EvalSpell] = {}
         self._tries: dict[int | None, int] = {}
         self._in_eval = ByIdentity()  # modules, with the site of their eval() call
@@ -33,18 +31,18 @@ class Habits:
         """For a forward pass that shows an eval() call to be for an evaluation, or that runs new weights."""
         return bool(self._awaited or self._calls_left)
 
-    def weight_made(self, module: nn.Module) -> None:
+    def weight_made(self, module: Module) -> None:
         watcher, site = self._watcher, self._watcher.sites.here()
         watcher.census.made[module] = site, bool(watcher.tracer.modules)
         if watcher.header.steps and not watcher.sites.via(site).endswith(("from_pretrained", "create_model")):
             self._fresh[module], self._calls_left = site, _TRIES
 
-    def loaded(self, root: nn.Module) -> None:
-        for module in root.modules():
+    def loaded(self, root: Module) -> None:
+        for _, module in self._backend.named_modules(root):
             self._fresh.pop(module)
             self._watcher.census.loaded[module] = True
 
-    def called(self, root: nn.Module, has_grad: bool, is_outermost: bool) -> None:
+    def called(self, root: Module, has_grad: bool, is_outermost: bool) -> None:
         if not root.training and not has_grad:
             for site in self._awaited:
                 self._spells[site].evaluated = True
@@ -52,23 +50,23 @@ class Habits:
         if not (self._calls_left and is_outermost):
             return
         self._calls_left -= 1
-        layers = ((path, module) for path, module in root.named_modules() if self._fresh.get(module) is not None)
         found = {
-            name: self._fresh.get(module)
-            for path, module in layers
-            for name, p in module.named_parameters(path, False)
-            if p.requires_grad
+            f"{path}.{name}".lstrip("."): self._fresh.get(module)
+            for path, module in self._backend.named_modules(root)
+            if self._fresh.get(module) is not None
+            for name, weight in self._backend.own_parameters(module).items()
+            if weight is not None and self._backend.is_live(weight)
         }
         if found:
             self.untrained, self._calls_left = Untrained([*found], [*found.values()][-1], self._watcher.sites.here()), 0
 
-    def mode_set(self, module: nn.Module, training: bool) -> None:
+    def mode_set(self, module: Module, training: bool) -> None:
         if training:
             self._in_eval.pop(module)
             self._awaited.clear()
             return
         site = self._watcher.sites.here()
-        if next(module.children(), None) is None:  # one layer is set to eval on purpose
+        if next(iter(module.children()), None) is None:  # one layer is set to eval on purpose
             return
         spell = self._spells.setdefault(site, EvalSpell(site, [], 0))
         # An evaluation without no_grad shows itself by coming round again, in a run that began in train mode.
@@ -88,8 +86,9 @@ class Habits:
                 self._in_eval.pop(module)
                 continue
             if facts is None:
-                layers = {type(each).__name__ for each in module.modules() if not each.training and _has_modes(each)}
-                numbers = (self._watcher.census.numbers.get(each) for each in module.parameters() if each.requires_grad)
+                parts = (each for _, each in self._backend.named_modules(module) if not each.training)
+                layers = {type(each).__name__ for each in parts if self._backend.has_modes(each)}
+                numbers = map(self._watcher.census.numbers.get, filter(self._backend.is_live, module.parameters()))
                 facts = sorted(layers), {*numbers}
                 self._in_eval[module] = site, facts
             if facts[0]:
@@ -115,19 +114,13 @@ class Habits:
         if kind == "clear" or gradient is not None:
             watcher.note_call(kind)
         caller = watcher.sites.caller() if kind == "read" and watcher.header.backward_calls else None
-        if caller is None or watcher.sites.owner(caller.f_code.co_filename) or not subject.requires_grad:
+        if caller is None or watcher.sites.owner(caller.f_code.co_filename) or not self._backend.is_live(subject):
             return
+        is_leaf = self._backend.is_leaf(subject)
         if (site := watcher.sites.here()) is not None and (
-            subject.grad_fn or watcher.census.numbers.get(subject) is not None
+            not is_leaf or watcher.census.numbers.get(subject) is not None
         ):
-            read = self._reads.setdefault(site, EmptyRead(site, watcher.step, subject.grad_fn is None))
+            read = self._reads.setdefault(site, EmptyRead(site, watcher.step, is_leaf))
             read.times, read.ever_there = read.times + 1, read.ever_there or gradient is not None
             if read.times < 4 or gradient is not None and read.times < 4000:
                 watcher.send("reads", site, read)
-
-
-def _has_modes(layer: nn.Module) -> bool:
-    if isinstance(layer, _DROPOUTS):
-        return layer.p > 0
-    has_dropout = isinstance(layer, nn.RNNBase | nn.MultiheadAttention) and layer.dropout > 0
-    return has_dropout or getattr(layer, "running_mean", None) is not None
