@@ -1,11 +1,10 @@
-"""`stopgrad watch`: run a PyTorch script to its end, and say why it does not learn."""
+"""`stopgrad watch`: run a PyTorch or Paddle script to its end, and say why it does not learn."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import shlex
-import shutil
 import sys
 
 from framework.cli.inputs import add_gate_arguments, counting_number, print_report
@@ -14,14 +13,14 @@ from framework.diagnostics.text import printable
 from framework.ir import InvalidArgumentError
 from framework.watching.collector import Collector
 from framework.watching.in_process import announce, rank_in_job
-from framework.watching.process import Script, watch_script, whole_job
+from framework.watching.process import Script, find_python, watch_script, whole_job
 from framework.watching.store import RunStore
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="RUN", help="where to save the run, such as run.stopgrad")
-    add("--python", metavar="PATH", help="the script's own Python; it needs only torch and numpy")
+    add("--python", metavar="PATH", help="the script's own Python; it needs only numpy, and torch or Paddle")
     add("--steps", metavar="N", type=counting_number, help="end the script after N optimizer steps")
     add("--fail-fast", action="store_true", help="end it at the first error, before the update")
     add("--tensors", action="store_true", help="keep the first step's tensors, to toggle and re-run it in the app")
@@ -39,9 +38,7 @@ def run(args: argparse.Namespace) -> int:
         raise InvalidArgumentError("On Windows, put `with stopgrad.watch():` around the training instead.")
     if not args.module:
         open(given[0], "rb").close()
-    python = shutil.which(args.python or sys.executable)
-    if python is None:
-        raise InvalidArgumentError(f"--python: there is no program {args.python}. Name one such as .venv/bin/python.")
+    python = find_python(args.python)
     if args.tensors and not args.output:
         raise InvalidArgumentError("--tensors keeps them in the run's file: add -o run.stopgrad.")
     for pattern in args.ignore:

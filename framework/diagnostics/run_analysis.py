@@ -58,6 +58,7 @@ class RunAnalysis:
     ) -> None:
         self.tables, self.history, self.header = rank.tables, rank.history, rank.tables.header
         self.others, self.thresholds, self._kept = others, thresholds, kept
+        self.say = self.tables.dialect.wording.terms
         self.names = weight_names(self.tables)
         self.numbers = {name: number for number, name in self.names.items()}
         self.found: list[Diagnostic] = []  # by the rules so far, which run causes first
@@ -243,8 +244,9 @@ class RunAnalysis:
                     return f" '{value.name}' is in [{stats.low:.3g}, {stats.high:.3g}]: normalise it first."
         return ""
 
-    def failure(self, *phrases: str) -> Failure | None:
-        """The exception of a backward call whose message has one of these."""
+    def failure(self, rule: Rule) -> Failure | None:
+        """The exception of a backward call that says what this rule is about."""
+        phrases = self.say.errors[rule.code]
         raised = (each for each in self.tables.failures if each.phase == "backward")
         return next((each for each in raised if any(phrase in each.message for phrase in phrases)), None)
 

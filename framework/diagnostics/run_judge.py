@@ -151,7 +151,7 @@ def _unchecked(run: RunAnalysis) -> Iterator[Skipped]:
             reason += f" at {place}" * bool(place) + f": {textwrap.shorten(failure.message, 100, placeholder=' …')}"
         yield Skipped("the rest of the run", f"{rank}after {words.count(header.steps, 'step')}, {reason}")
     if not header.backward_calls and not run.tables.graphs and not run.has("no-update"):
-        advice = "; if the script starts other processes, watch each: torchrun --no-python stopgrad watch -o RUN SCRIPT"
+        advice = f"; if the script starts other processes, watch each: {run.say.launch}"
         yield Skipped("training", f"{rank}no backward call was seen{advice * (header.ending == 'finished')}")
     elif run.fleeting & run.had_gradient and not run.has("not-in-optimizer"):
         yield Skipped("some updates", "they make a new tensor in place of the old, which cannot be followed")

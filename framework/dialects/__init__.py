@@ -2,6 +2,7 @@
 
 from framework.dialects.own import OWN
 from framework.dialects.paddle import PADDLE1, PADDLE2, PADDLE3
+from framework.dialects.paddle_dynamic import PADDLE
 from framework.dialects.torch import TORCH
 
-__all__ = ["OWN", "PADDLE1", "PADDLE2", "PADDLE3", "TORCH"]
+__all__ = ["OWN", "PADDLE", "PADDLE1", "PADDLE2", "PADDLE3", "TORCH"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from framework.dialects.paddle_code import code_by_name, code_by_op
+from framework.dialects.paddle_terms import TERMS
 from framework.ir import GradOpMakerNotRegistered
 from framework.ir.dialect import Dialect, Raising, Wording
 
@@ -18,6 +19,7 @@ WORDING = Wording(
     flag_means="",
     missing_grad_maker=lambda op: GradOpMakerNotRegistered.of(op).message,
     code=code_by_name,
+    terms=TERMS,
 )
 
 PADDLE1 = Dialect(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from framework.dialects.comments import one_by_one, where
-from framework.ir.dialect import Dialect, FlagChange, Raising, Wording
+from framework.ir.dialect import Dialect, FlagChange, Raising, Terms, Wording
 
 _KEEP = "Keep it a tensor until it is in the loss, and compute with torch's own ops."
 _GATHER = "Put this rank's own tensor back into the result, gathered[rank] = tensor, or use "
@@ -24,6 +24,48 @@ _CURES = {
     ),
     **dict.fromkeys((".item()", "float()", ".numpy()", ".tolist()"), _KEEP),
 }
+_ADVICE = {
+    "only for scalar outputs": "Reduce the loss to one number first: loss.mean().backward().",
+    "marked as ready twice": "Pass use_reentrant=False to checkpoint, and use weights only in the wrapper's forward.",
+    "ready only once": "Pass use_reentrant=False to checkpoint, and use weights only in the wrapper's forward.",
+    "Found dtype": "Give the target the prediction's dtype, as with target.float().",
+    "unscale FP16": "Keep the weights in float32 and let autocast do the casting, or train in bfloat16 with no scaler.",
+    "No inf checks": "None of this optimizer's weights got a gradient through scaler.scale(loss).backward().",
+    "sparse gradients": "Use SparseAdam, SGD or Adagrad for the sparse weights, or pass sparse=False.",
+    "closure": "This optimizer calls the forward and backward pass itself: pass it optimizer.step(closure).",
+    "number of gradients": "Return one gradient, or None, for each argument of the Function's forward.",
+    "use_reentrant=True": "Pass use_reentrant=False to checkpoint.",
+    "Recomputed values": "The checkpointed function must do the same when it runs again: it may change no state.",
+    "not have been used in the graph": "An input takes no part in the loss: leave it out, or pass allow_unused=True.",
+    "same device": "Move the model to its device before the optimizer is built or its state is loaded.",
+}
+_TERMS = Terms(
+    library="torch",
+    clear="zero_grad",
+    clear_by_hand="set p.grad = None or call model.zero_grad()",
+    update="p -= lr * p.grad",
+    grad="autograd.grad",
+    retain="retain_grad()",
+    frozen_flag="requires_grad=False",
+    unfreeze="call requires_grad_(True) on {}",
+    rate="lr",
+    clamp="clamp",
+    clip_gradients="clip_grad_norm_",
+    no_grad="torch.no_grad()",
+    autocast="torch.autocast(dtype=torch.{})",
+    biased="correction=0",
+    make_parameter="wrap it in nn.Parameter",
+    containers="an nn.ModuleList or nn.ModuleDict",
+    replicas="DistributedDataParallel",
+    launch="torchrun --no-python stopgrad watch -o RUN SCRIPT",
+    errors={
+        "freed-graph": ("a second time",),
+        "overwritten-variable": ("modified by an inplace operation", "modified inplace"),
+        "missing-grad-maker": ("is not implemented", "once_differentiable"),
+        "loss-has-no-gradient": ("does not require grad",),
+    },
+    advice=_ADVICE,
+)
 
 
 def _lines(change: FlagChange) -> str:
@@ -49,6 +91,9 @@ TORCH = Dialect(
         flag_means="detached, or requires_grad=False",
         missing_grad_maker=lambda op: f"The derivative of {op.type} is not implemented, so backward() raises.",
         code=lambda changes: one_by_one(changes, _lines),
+        terms=_TERMS,
         cures=_CURES,
     ),
+    eager=True,
+    class_axis=1,
 )

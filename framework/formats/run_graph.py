@@ -6,7 +6,6 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from framework.dialects import TORCH
 from framework.formats import saved
 from framework.formats.integrity import check_calls
 from framework.formats.run_moments import Moment, first_moment, updates_at
@@ -16,7 +15,7 @@ from framework.ir.dtypes import ITEM_SIZE
 from framework.ir.operator import ModuleCall
 from framework.measure.measurements import Measurements, Stats
 from framework.measure.watched import Tables, WatchedRun
-from framework.ops.pytorch.kinds import call_kind
+from framework.ops import eager
 from framework.probe.records import SeenGraph, SeenOp, SeenValue
 
 _STATES = {"flat": GradState.ZERO, "discrete": GradState.NON_DIFFERENTIABLE}
@@ -60,7 +59,7 @@ def run_program(run: WatchedRun, moment: Moment | None = None) -> Program:
     elif moment.graph in tables.graphs:
         program = traced_program(tables, tables.graphs[moment.graph]).program
     else:
-        program = Program(TORCH)
+        program = Program(tables.dialect)
     numbers = "" if moment.has_tensors else ", by its structure, since it has no tensors (--tensors keeps the first's)"
     alone = Skipped("the rest of the run", f"with changed flags, one step is judged alone{numbers}")
     capture = program.capture or Capture()
@@ -85,23 +84,24 @@ def numbers_at(run: WatchedRun, moment: Moment, program: Program) -> Measurement
 
 
 def traced_program(tables: Tables, graph: SeenGraph) -> TracedProgram:
-    return _GraphReader(tables, graph).read()
+    return GraphReader(tables, graph).read()
 
 
-class _GraphReader:
+class GraphReader:
     def __init__(self, tables: Tables, graph: SeenGraph) -> None:
         self.tables, self.graph, self.weights = tables, graph, weight_names(tables)
-        self.program = Program(TORCH)
+        self.program = Program(tables.dialect)
         self.block = self.program.global_block()
         self.names: dict[int, str] = {}
         self.values: dict[str, SeenValue] = {}
         self._fresh = FreshNames({*self.weights.values()}, "_", first=0)
+        self._read = {graph.loss, *(number for op in graph.ops for number in (*op.inputs, *op.barred))}
         self._sources = {site: source_of(tables, site) for site in (None, *tables.sites)}
 
     def read(self) -> TracedProgram:
         graph, program = self.graph, self.program
         for op in graph.ops:
-            self._append(op)
+            self.append(op)
         program.calls = [ModuleCall(call.module.replace(".", "/"), call.caller) for call in graph.calls]
         check_calls(program)
         program.loss = self._name(graph.loss)
@@ -119,7 +119,7 @@ class _GraphReader:
         loss = values[program.loss].low if program.loss in values else None
         return TracedProgram(graph, program, Measurements(values, gradients, loss), self.values)
 
-    def _append(self, seen: SeenOp) -> None:
+    def append(self, seen: SeenOp) -> None:
         name, inputs = op_name(seen.name), [*map(self._name, seen.inputs)]
         bias = [each for each in inputs[1:] if each.endswith("bias") and len(self.values[each].shape) == 1][:1]
         rest = [each for each in inputs[1:] if each not in bias]
@@ -130,26 +130,35 @@ class _GraphReader:
             if held
         }
         stem = self._fresh.numbered(name.rstrip("_"))
-        outputs = []
-        for position, number in enumerate(seen.outputs):
-            wish = "loss" if number == self.graph.loss else f"{stem}.{position}" if seen.outputs[1:] else ""
-            outputs.append(self._declare(number, self._fresh.take(wish) if wish else stem).name)
+        dialect, results, outputs = self.program.dialect, self._shown(seen), dict[str, list[str]]()
+        is_mixed = len({"float" in self.graph.values[number].dtype for number in results}) > 1
+        for number in results:
+            position = seen.outputs.index(number)
+            wish = "loss" if number == self.graph.loss else f"{stem}.{position}" if results[1:] else ""
+            slot = "indices" if is_mixed and "float" not in self.graph.values[number].dtype else "out"
+            outputs.setdefault(slot, []).append(self._declare(number, self._fresh.take(wish) if wish else stem).name)
         attrs = {"args": seen.args} if seen.args else {}
-        op = Operator(self.block, f"torch.{name}", slots, {"out": outputs}, attrs, source=self._sources[seen.site])
-        result = self.values[outputs[0]]
-        kind = call_kind(name.rstrip("_"), len(inputs), math.prod(result.shape))
+        op = Operator(self.block, eager.type_of(name, dialect), slots, outputs, attrs, source=self._sources[seen.site])
+        result = self.values[outputs["out"][0]]
+        kind = eager.kind_of(name, dialect, len(inputs), math.prod(result.shape), seen.args)
         signature = Signature(
             op.type,
             tuple(Slot(key, False, key in ("other", "barred")) for key in slots),
-            (Slot("out", True, True),),
-            _STATES.get(seen.state, GradState.HAS_GRAD_MAKER),
-            frozenset({"barred"} & slots.keys()),
+            tuple(Slot(key, True, True) for key in outputs),
+            _STATES.get(seen.state) or eager.has_gradient(name, dialect),
+            frozenset({"barred", "indices"} & {*slots, *outputs}),
             kind="cast" if "float" not in result.dtype and name in ("to", "long", "int", "bool") else kind,
         )
         earlier = None if seen.earlier is None else EarlierBackward(self._sources.get(seen.earlier), seen.freed)
         op.captured, op._index = CapturedOp(signature, (), earlier), len(self.block.ops)
         op.scope, op.call = seen.module.replace(".", "/"), seen.call
         self.block.ops.append(op)
+
+    def _shown(self, seen: SeenOp) -> list[int]:
+        """Paddle's ops also return what only their own gradient reads, such as a mask."""
+        read = [number for number in seen.outputs if number in self._read]
+        has_float = any("float" in self.graph.values[number].dtype for number in read)
+        return read if has_float and self.program.dialect.catalogs else seen.outputs
 
     def _name(self, number: int) -> str:
         """Of a value that an op reads. One that no op has made is a weight or an input."""

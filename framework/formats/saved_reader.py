@@ -110,7 +110,7 @@ class ManifestReader:
 
     def operator(self, block: Block, index: int, node: Json) -> Operator:
         attrs = {name: self.value(value) for name, value in node["attrs"].items()}
-        is_captured = "op" in attrs and "proto" in attrs and not block.program.dialect.catalogs
+        is_captured = block.program.dialect.eager and ("proto" in attrs or "loses" in attrs)
         return Operator(
             block,
             type=_a(str, node["type"]),
@@ -132,15 +132,20 @@ class ManifestReader:
         def text(name: str) -> str:
             return _a(str, attrs.pop(name, ""))
 
-        inputs, outputs = parse_proto(text("proto"))
-        gradient, no_grad = GradState[text("gradient")], frozenset(text("no_grad").split())
+        signature = None
+        if "proto" in attrs:
+            slots, gradient = parse_proto(text("proto")), GradState[text("gradient")]
+            no_grad = frozenset(text("no_grad").split())
+            signature = Signature(
+                text("op"), *slots, gradient, no_grad, text("overload"), text("kind"), text("inexact")
+            )
         overwrites = tuple(
             Overwrite(_a(str, each["saved"]), tuple(_all(str, each["needed_for"])), _a(str, each["by"]))
             for each in attrs.pop("loses", [])
         )
         earlier = node.get("earlier_backward")
         return CapturedOp(
-            Signature(text("op"), inputs, outputs, gradient, no_grad, text("overload"), text("kind"), text("inexact")),
+            signature,
             overwrites,
             None if earlier is None else EarlierBackward(self.source(earlier), _a(bool, earlier.get("freed", False))),
         )

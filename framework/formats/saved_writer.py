@@ -135,6 +135,9 @@ class ManifestWriter:
 def _captured_attrs(captured: CapturedOp) -> dict[str, Any]:
     """Version 1 of the saved form keeps these facts among the op's attributes."""
     signature = captured.signature
+    loses = [{"saved": o.saved, "needed_for": o.needed_for, "by": o.by} for o in captured.overwrites]
+    if signature is None:
+        return {"loses": loses}
     attrs = {
         "op": signature.type,
         "overload": signature.overload,
@@ -143,7 +146,7 @@ def _captured_attrs(captured: CapturedOp) -> dict[str, Any]:
         "no_grad": " ".join(sorted(signature.no_grad)),
         "kind": signature.kind,
         "inexact": signature.inexact,
-        "loses": [{"saved": o.saved, "needed_for": o.needed_for, "by": o.by} for o in captured.overwrites],
+        "loses": loses,
     }
     return {name: value for name, value in attrs.items() if value}
 

@@ -41,7 +41,7 @@ class EarlierBackward:
 
 @dataclass(frozen=True, slots=True)
 class CapturedOp:
-    signature: Signature
+    signature: Signature | None  # None if the dialect's catalog and our kernels answer for it
     overwrites: tuple[Overwrite, ...] = ()
     earlier_backward: EarlierBackward | None = None
 

@@ -32,6 +32,32 @@ class FlagChange:
 
 
 @dataclass(frozen=True)
+class Terms:
+    """What the framework calls the parts of a training loop. `{}` stands for names, or for a dtype."""
+
+    library: str
+    clear: str  # the optimizer's method
+    clear_by_hand: str
+    update: str  # by hand
+    grad: str
+    retain: str  # the gradient of a tensor that is no leaf
+    frozen_flag: str
+    unfreeze: str
+    rate: str  # the optimizer's argument
+    clamp: str
+    clip_gradients: str
+    no_grad: str
+    autocast: str
+    biased: str  # the argument with which std() divides by n
+    make_parameter: str
+    containers: str
+    replicas: str
+    launch: str  # the command that watches each rank of a job
+    errors: Mapping[str, tuple[str, ...]]  # by code: words of the errors of a backward call that mean it
+    advice: Mapping[str, str]  # by the words of any other error
+
+
+@dataclass(frozen=True)
 class Wording:
     """How the dialect's users say it. `{}` stands for names, or for an expression."""
 
@@ -44,6 +70,7 @@ class Wording:
     flag_means: str  # what the stop_gradient flag stands for, if the framework has no such flag
     missing_grad_maker: Callable[[Operator], str]
     code: Callable[[Sequence[FlagChange]], str]  # the lines that make these changes in the user's own program
+    terms: Terms
     cures: Mapping[str, str] = field(default_factory=dict)  # what to type instead of a statement that cuts
 
 
@@ -62,6 +89,8 @@ class Dialect:
     stray_attrs: bool = False
     attrs_are_ops: bool = False  # shapes and axes are the results of constant ops
     files_store_flags: bool = True
+    eager: bool = False  # its programs are recorded from a running step
+    class_axis: int = -1  # of a loss's scores
 
     def __post_init__(self) -> None:
         if self.name in _BY_NAME:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from framework.ir import Dialect
 from framework.measure.history import History
 from framework.probe.records import (
     EmptyRead,
@@ -50,6 +51,10 @@ class Tables:
     untrained: list[Untrained] = field(default_factory=list)
     nans: list[FirstNan] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect.named(self.header.dialect)
 
 
 @dataclass(eq=False)

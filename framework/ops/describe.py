@@ -17,7 +17,8 @@ def describe(op: Operator) -> OpInfo:
     program = op.block.program
     if "flow" in op.attrs and op.type.endswith(GRAD):
         return _describe_flow_grad(op.type.count(GRAD), program.dialect)
-    captured = op.captured and describe_captured(op.type, op.captured.signature, program.dialect)
+    signature = op.captured and op.captured.signature
+    captured = signature and describe_captured(op.type, signature, program.dialect)
     info = captured or _describe_type(op.type, program.dialect)
     if program.without_grad_maker and any(names_op(name, op, info) for name in program.without_grad_maker):
         return replace(info, gradient=GradState.MISSING, grad_inputs=None, grad_outputs=None, always_raises=True)

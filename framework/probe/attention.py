@@ -37,6 +37,9 @@ class Attention:
             self._known.add(fact)
             self._changed |= not (self.tracing if traced else self.auditing)
 
+    def trace_until(self, call: int) -> None:
+        self._least = max(self._least, call)
+
     def stepped(self, optimizer: int) -> None:
         if self.auditing:
             self._steps[optimizer] += 1

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from .tape import Observed, Operation
 
-_MASKS = ("masked_fill", "masked_fill_", "where", "__setitem__", "log_softmax")  # their -inf is meant
-_AVERAGES = ("cross_entropy", "nll_loss")
+_MASKS = ("masked_fill", "masked_fill_", "where", "__setitem__", "setitem", "log_softmax")  # their -inf is meant
+_AVERAGES = ("cross_entropy", "nll_loss", "cross_entropy_with_softmax")
 # The ops that can make a NaN from finite numbers, in their result or their derivative.
 RISKY = {
     "sqrt", "rsqrt", "log", "log2", "log10", "log1p", "div", "divide", "truediv", "rdiv", "pow", "rpow", "acos",
     "arccos", "asin", "arcsin", "atanh", "acosh", "norm", "std", "vector_norm", "reciprocal", "exp", "atan2",
-    "logsumexp", "cdist", "xlogy", "svd", "eigh", "logit", "angle", "kl_div",
+    "logsumexp", "cdist", "xlogy", "svd", "eigh", "logit", "angle", "kl_div", "elementwise_pow", "p_norm",
+    "frobenius_norm", "dist", "kldiv_loss",
 }  # fmt: skip
 
 

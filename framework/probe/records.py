@@ -113,6 +113,21 @@ class SeenGraph:
 
 
 @dataclass
+class KeptStep:
+    """A Paddle step with its tensors, on its way to becoming a Program. No file that users keep holds one.
+
+    An argument that is a tensor is {"value": its number in the graph} or {"array": its key}.
+    """
+
+    graph: SeenGraph
+    arguments: list[dict[str, Any] | None]  # of each op by name, if they could be told
+    arrays: dict[str, Any]  # a value's key is its number
+    weights: list[int]  # those of the models that the step is about; the key of each is weight_N
+    optimized: list[int] | None  # those of the optimizers that the call serves
+    writes: list[tuple[int, int, int | None, int | None]]  # an op, a value of its, the op that overwrote it, and where
+
+
+@dataclass
 class Event:
     """`kind` is forward, backward, grad, step, skip or unscale (by a scaler), clear, read (of a gradient) or write
     (to weights).
@@ -184,9 +199,14 @@ class Failure:
     writer: str = ""  # what overwrote a tensor that this op had saved
     writer_site: int | None = None
 
+    @property
+    def headline(self) -> str:
+        return self.message.strip().partition("\n")[0][:400]
+
     @staticmethod
     def message_of(error: BaseException) -> str:
-        return str(error)[:2000]
+        """Paddle may put its C++ stack first."""
+        return str(error).rpartition("Error Message Summary:\n----------------------\n")[2][:2000]
 
 
 @dataclass

@@ -38,6 +38,7 @@ class Observed:
     tensor: Any = None  # for a leaf that may be a weight, a weak reference
     numbers: Any = None  # statistics, still on the device
     gradient: Any = None
+    data: Any = None  # a copy of its numbers, while a step is being kept
 
 
 @dataclass(eq=False, slots=True)
@@ -63,6 +64,8 @@ class Operation:
     earlier: int | None = None
     freed: bool = False
     unfollowed: bool = False
+    converted_at: int | None = None  # the site of the to_static that it ran under
+    given: dict[str, Any] | None = None  # its arguments by name, while a step is being kept
 
     @property
     def reads(self) -> list[Observed]:

@@ -11,8 +11,6 @@ from framework.probe.records import Event
 
 MOST_STEPS, MOST_CALLS, LONGEST_PATTERN = 3, 14, 6
 _NAMES = {
-    "clear": "zero_grad",
-    "grad": "autograd.grad",
     "skip": "step skipped",
     "read": "read .grad",
     "write": "write weights",
@@ -80,7 +78,7 @@ def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str]) -> l
         calls = _folded(calls) + [_call(tables, f"{each.phase} raises", each.site, home) for each in raised]
         is_whole = number > 0 and (number < len(groups) - 1 or bool(optimizers or raised))
         if "gradient-not-cleared" in codes and is_whole and not any(each.kind == "clear" for each in held):
-            calls.insert(0, LoopCall("no zero_grad"))
+            calls.insert(0, LoopCall(f"no {tables.dialect.wording.terms.clear}"))
         if "no-update" in codes and not any(each.kind in ("step", "skip", "write") for each in held):
             calls.append(LoopCall("no step"))
         if "no-update" in codes and optimizers and not tables.header.backward_calls:
@@ -93,7 +91,9 @@ def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str]) -> l
 
 def _name(tables: Tables, event: Event) -> str:
     via = tables.sites[event.site].via if event.site in tables.sites else ""
-    return "clip" if event.kind == "read" and "clip_grad" in via else _NAMES.get(event.kind, event.kind)
+    say = tables.dialect.wording.terms
+    names = _NAMES | {"clear": say.clear, "grad": say.grad}
+    return "clip" if event.kind == "read" and "clip_grad" in via else names.get(event.kind, event.kind)
 
 
 def _call(tables: Tables, name: str, site: int | None, home: int | None) -> LoopCall:

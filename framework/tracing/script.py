@@ -125,7 +125,8 @@ class _Script:
         except Exception as error:
             lines = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
             place = f" ({lines[-1].filename}:{lines[-1].lineno})" if lines else ""
-            return "failed", f": {type(error).__name__}: {error}{place}"
+            advice = ". Name the script's own Python with --python." * isinstance(error, ModuleNotFoundError)
+            return "failed", f": {type(error).__name__}: {error}{place}{advice}"
         return "ended", "."
 
     def _before_backward(self, arguments: BackwardArguments) -> None:

@@ -25,15 +25,9 @@ from framework.tracing.tape import Tape, history
 from framework.tracing.watching import watching
 
 
-def capture(
+def capture_torch(
     model: Any, step: Callable[[], Tensor], optimizer: Optimizer | Iterable[Optimizer] | None = None
 ) -> Program:
-    """Run `step()`, which returns the loss, and record it as a Program that carries its tensors.
-
-    A step that calls backward itself is judged by the losses of those calls.
-    `model` is a module, a list or dict of modules and weights, or None. Weights, buffers, `.grad` and the
-    random state are left as they were, also if the step raises.
-    """
     if not callable(step) or isinstance(step, nn.Module):
         raise InvalidArgumentError(f"step must be a function that returns the loss. But received {described(step)}.")
     private.self_check()

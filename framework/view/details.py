@@ -150,8 +150,7 @@ def source_excerpt(program: Program, source: Source | None) -> Data | None:
 
 def _attributes(op: Operator) -> list[list[str]]:
     rows = [[name, _spelled(value)] for name, value in sorted(op.attrs.items()) if name not in _BOOKKEEPING]
-    if op.captured:
-        signature = op.captured.signature
+    if signature := op.captured and op.captured.signature:
         rows += [row for row in (["overload", signature.overload], ["not replayed", signature.inexact]) if row[1]]
     return rows
 

@@ -6,8 +6,10 @@ import contextlib
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,6 +17,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from framework import probe
+from framework.formats import saved
+from framework.formats.kept_step import kept_program, read_kept
 from framework.ir import InvalidArgumentError
 from framework.measure.watched import WatchedRun, reader
 from framework.probe.records import Failure, Header, LastWords, SeenGraph
@@ -40,6 +44,12 @@ class Script:
     trace: int | None
     fail_fast: bool
     capture: int | None = None  # the backward call whose tensors are kept, and at which the script is ended
+
+
+def find_python(named: str | None) -> str:
+    if (python := shutil.which(named or sys.executable)) is None:
+        raise InvalidArgumentError(f"--python: there is no program {named}. Name one such as .venv/bin/python.")
+    return python
 
 
 def watch_script(python: str, script: Script, collector: Collector, tensors: bool, output: int | None) -> None:
@@ -90,7 +100,10 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
             and not collector.so_far().fails()
         ):
             header.ending, header.exit = "failed", "--fail-fast ended it at a NaN"
-        collector.step = step.read_bytes() if step.exists() else None
+        if (kept := step.with_suffix(".npz")).exists():
+            collector.step = saved.to_bytes(kept_program(collector.rank.tables, read_kept(kept)))
+        elif step.exists():
+            collector.step = step.read_bytes()
         collector.save()
 
 

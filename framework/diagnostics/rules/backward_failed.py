@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
-from framework.probe.records import Failure
+from framework.probe.records import CRASH, Failure
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -25,22 +25,12 @@ RULE = Rule(
     "finished a reduction, a parameter took no part in the loss: remove it, or pass find_unused_parameters=True.",
 )
 
-_ADVICE = {
-    "only for scalar outputs": "Reduce the loss to one number first: loss.mean().backward().",
-    "marked as ready twice": "Pass use_reentrant=False to checkpoint, and use weights only in the wrapper's forward.",
-    "ready only once": "Pass use_reentrant=False to checkpoint, and use weights only in the wrapper's forward.",
-    "Found dtype": "Give the target the prediction's dtype, as with target.float().",
-    "unscale FP16": "Keep the weights in float32 and let autocast do the casting, or train in bfloat16 with no scaler.",
-    "No inf checks": "None of this optimizer's weights got a gradient through scaler.scale(loss).backward().",
-    "sparse gradients": "Use SparseAdam, SGD or Adagrad for the sparse weights, or pass sparse=False.",
-    "closure": "This optimizer calls the forward and backward pass itself: pass it optimizer.step(closure).",
-    "number of gradients": "Return one gradient, or None, for each argument of the Function's forward.",
-    "use_reentrant=True": "Pass use_reentrant=False to checkpoint.",
-    "Recomputed values": "The checkpointed function must do the same when it runs again: it may change no state.",
-    "not have been used in the graph": "An input takes no part in the loss: leave it out, or pass allow_unused=True.",
-    "same device": "Move the model to its device before the optimizer is built or its state is loaded.",
+_SUBJECTS = {
+    "backward": "backward()",
+    "step": "The optimizer's step",
+    "optimizer": "The optimizer",
+    "replicas": "DistributedDataParallel",
 }
-_SUBJECTS = {"backward": "backward()", "step": "The optimizer's step", "replicas": "DistributedDataParallel"}
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
@@ -51,14 +41,15 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             yield _unreduced(run, failure)
             continue
         is_inside = failure.op_site is not None
+        verb = "crashes" if failure.type == CRASH else f"raises {failure.type}"
         yield run.finding(
             RULE,
-            f"{_SUBJECTS[failure.phase]} raises {failure.type}" + f" in the gradient of {failure.op}" * is_inside,
+            f"{_SUBJECTS[failure.phase]} {verb}" + f" in the gradient of {failure.op}" * is_inside,
             failure.op_site if is_inside else failure.site,
             failure.step,
             [(failure.site, "the backward call")],
-            detail=failure.message.strip().partition("\n")[0][:400],
-            help=next((advice for words, advice in _ADVICE.items() if words in failure.message), ""),
+            detail=failure.headline,
+            help=next((advice for words, advice in run.say.advice.items() if words in failure.message), ""),
         )
 
 

@@ -88,7 +88,7 @@ def _only_the_last(run: RunAnalysis) -> Iterator[Diagnostic]:
                 last.site,
                 graph.step,
                 [(graph.site, "the backward call")],
-                help="Move zero_grad(), backward() and step() into the loop over the batches.",
+                help=f"Move {run.say.clear}(), backward() and step() into the loop over the batches.",
             )
 
 

@@ -58,7 +58,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    if (failure := run.failure("a second time")) is None:
+    if (failure := run.failure(RULE)) is None:
         return
     if (iteration := run.iterations.get(failure.graph or -1)) and (found := iteration.findings(check)):
         yield run.lift(found[0], iteration)

@@ -52,12 +52,12 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         by_site.items() if run.is_long(run.header.backward_calls, 1) and not run.has("loss-has-no-gradient") else ()
     ):
         moving = [each for each in weights if run.tables.weights[each].statistics_move]
-        detail = "requires_grad is False throughout the run"
+        detail = f"{run.say.frozen_flag} holds throughout the run"
         if moving:
             detail += (
                 f"; the running statistics beside {run.summary(moving)} still move, since the layer is in train mode"
             )
-        advice = "If they should learn, call requires_grad_(True) on them, and give them to the optimizer."
+        advice = f"If they should learn, {run.say.unfreeze.format('them')}, and give them to the optimizer."
         advice = "" if run.via(site).startswith("peft.") else advice  # that is what an adapter is for
         yield run.finding(
             RULE, run.subject(weights, "is frozen", "are frozen"), site, 1, weights=weights, detail=detail, help=advice
@@ -93,5 +93,5 @@ def _plain_attributes(run: RunAnalysis) -> Iterator[Diagnostic]:
             next(iter(found.values())),
             1,
             related=[(value.site, "it is made here") for value in run.distinct[0].seen.values if value.name in found],
-            help="If it should learn, wrap it in nn.Parameter.",
+            help=f"If it should learn, {run.say.make_parameter}.",
         )

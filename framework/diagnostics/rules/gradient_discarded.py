@@ -53,5 +53,5 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             detail=f"of {calls} backward calls that were looked at, {len(found)} reached no step",
             help="Clipping to 0 leaves nothing: pass a limit such as 1.0."
             if is_clipped
-            else "Move zero_grad() to just after the step. When accumulating, clear only then.",
+            else f"Move {run.say.clear}() to just after the step. When accumulating, clear only then.",
         )

@@ -34,7 +34,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
                 "This line reads a gradient that is None",
                 read.site,
                 read.step,
-                help="Read it after backward() and before zero_grad(), which sets it to None."
+                help=f"Read it after backward() and before {run.say.clear}()."
                 if read.of_leaf
-                else "The tensor is no leaf, so its gradient is not kept: call retain_grad() on it before backward().",
+                else f"It is no leaf, so its gradient is not kept: call {run.say.retain} on it before backward().",
             )

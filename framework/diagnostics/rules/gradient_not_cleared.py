@@ -48,7 +48,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             weights,
             detail=f"{len(found)} of the steps that were looked at still held the gradient of an earlier one"
             + "".join(f"; the run turns NaN at step {each.step}" for each in run.tables.nans[:1]),
-            help="Call optimizer.zero_grad() before this step's first backward()."
+            help=f"Call optimizer.{run.say.clear}() before this step's first backward()."
             if optimizer
-            else "After each update, set p.grad = None or call model.zero_grad().",
+            else f"After each update, {run.say.clear_by_hand}.",
         )

@@ -73,7 +73,7 @@ def _labels(analysis: Analysis, node: Node) -> Iterator[Diagnostic]:
             help="Print a batch's labels. Often the maximum length has cut off the answer, or the mask covers it.",
             vars=[label.name],
         )
-    elif len(shape) >= 2 and ignored in (0, 1) and shape[1 if analysis.program.capture else -1] == 2:
+    elif len(shape) >= 2 and ignored in (0, 1) and shape[analysis.program.dialect.class_axis] == 2:
         yield RULE.finding(
             f"ignore_index={ignored} hides one of the two classes of {name}",
             node.op,

@@ -41,8 +41,8 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         message = (
             f"The learning rate of {large.rate:.3g} is too high" if large.rate else "The learning rate is too high"
         )
-        advice = f"Try lr={large.rate / 10:.3g}" if large.rate else "Divide the rate by 10"
-        advice += f", with a warm-up or clip_grad_norm_.{run.advice_on_inputs}"
+        advice = f"Try {run.say.rate}={large.rate / 10:.3g}" if large.rate else "Divide the rate by 10"
+        advice += f", with a warm-up or {run.say.clip_gradients}.{run.advice_on_inputs}"
         scale = max((each.scale for each in run.events), default=1)
         if scale > 1 and not any(each.kind == "unscale" for each in run.events):
             site, message = large.site, f"The step uses gradients that a GradScaler has multiplied by {scale:g}"

@@ -48,7 +48,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         if climbs(series) and run.is_over:
             detail = "that is right only for an objective that is to rise"
             verdict: _Verdict | None = _Verdict(
-                "The update goes up the gradient", detail, "Use p -= lr * p.grad.", True
+                "The update goes up the gradient", detail, f"Use {run.say.update}.", True
             )
         elif updater and not run.tables.nans and run.is_long(run.history.made[number], 3):
             verdict = _judge(run, number, updater)
@@ -77,7 +77,9 @@ def _judge(run: RunAnalysis, number: int, updater: Updater) -> _Verdict | None:
     is_settled = run.is_complete or not (updater.scheduler or rates[-1] > rates[0])  # no warm-up is still to come
     if top == 0 and (is_settled or steps >= _LONGEST_WAIT):
         detail = f"it is 0 in all of {words.count(steps, 'step')}{stepped}"
-        return _Verdict("The learning rate is zero throughout", detail, unit if updater.scheduler else "Raise lr.")
+        return _Verdict(
+            "The learning rate is zero throughout", detail, unit if updater.scheduler else f"Raise {run.say.rate}."
+        )
     if not is_settled:
         return None
     rises = rates == sorted(rates) and (rates[-1] > rates[len(rates) // 2] or updater.scheduler_steps <= 1)
@@ -92,9 +94,9 @@ def _judge(run: RunAnalysis, number: int, updater: Updater) -> _Verdict | None:
     detail = f"a step moves the weights by {update:.2g} of their norm, and the loss stays near {last:.4g}"
     hardly_moves = run.is_complete and steps >= 50 and update * steps < _SMALL_TOTAL and last > 0.9 * first > 0
     if hardly_moves and updater.scheduler and top < peak / 100:
-        advice = "A schedule's function gives a factor, which lr is multiplied by: have it reach 1."
+        advice = "A schedule's function gives a factor, which the rate is multiplied by: have it reach 1."
         return _Verdict(f"The schedule keeps the learning rate at {top:.3g}, of {peak:.3g}", detail, advice)
-    advice = f"Try lr={max(top * 100, 1e-4):.3g}."
+    advice = f"Try {run.say.rate}={max(top * 100, 1e-4):.3g}."
     if not run.learns(weights) and (top <= NEGLIGIBLE or (update < _TINY_UPDATE and top < 1e-4)):
         return _Verdict(f"The learning rate of {top:.3g} is negligible", detail, advice)
     if hardly_moves and top < 1e-3:

@@ -39,11 +39,12 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         return
     if analysis.loss and analysis.loss_is_constant:
         names, producer = [value.name for value in analysis.learners], analysis.loss.value.producer
+        library = analysis.program.dialect.wording.terms.library
         yield RULE.finding(
             words.subject(names, f"gets {nothing}", f"get {nothing}"),
             producer.op if producer else None,
             detail="the loss is not computed from any trainable parameter",
-            help="No toggle helps. Compute the loss from the model's output, with torch's own ops.",
+            help=f"No toggle helps. Compute the loss from the model's output, with {library}'s own ops.",
             parameters=names,
         )
         return
@@ -72,7 +73,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    failure = run.failure("does not require grad")
+    failure = run.failure(RULE)
     nothing = "no gradient, and no other parameter does"
     if failure is None:
         if not run.had_gradient:
@@ -92,17 +93,17 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             failure.step,
             raised,
             used,
-            detail=f"{run.subject(used, 'has', 'have')} requires_grad=False",
+            detail=f"{run.subject(used, 'has', 'have')} {run.say.frozen_flag}",
             help="Pass is_trainable=True: peft loads an adapter for inference otherwise."
             if is_adapter
-            else "Call requires_grad_(True) on those that should learn.",
+            else f"If some should learn, {run.say.unfreeze.format('them')}.",
         )
     elif iteration and (
         found := [*cut_off(run, check, used & run.trainable, f"gets {nothing}", f"get {nothing}", iteration)]
     ):
         yield from found[:1]
     else:
-        advice = "Compute the loss from the model's output with torch's own ops, and outside no_grad."
+        advice = f"Compute the loss from the model's output with {run.say.library}'s own ops, and outside no_grad."
         advice += "" if iteration else f" To see the cut, run: {run.command_to_trace(failure.step)}"
         yield run.finding(
             RULE,

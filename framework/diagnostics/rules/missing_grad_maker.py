@@ -38,14 +38,14 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    if failure := run.failure("is not implemented", "once_differentiable"):
+    if failure := run.failure(RULE):
         yield run.finding(
             RULE,
             f"The derivative of {failure.op or 'an op'} is not implemented, so backward() raises",
             failure.site if failure.op_site is None else failure.op_site,
             failure.step,
             [(failure.site, "the backward call")],
-            detail=failure.message.partition("\n")[0][:400],
+            detail=failure.headline,
             help="Use an op that has one, or detach() the result if nothing should learn through it.",
         )
 

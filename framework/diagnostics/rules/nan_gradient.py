@@ -44,17 +44,20 @@ _ADVICE = {
 _CAUSES = {
     "data": ("it comes in with the data", "Drop or fill the bad values in the data, as with x.nan_to_num()."),
     "weights": ("it comes in with a weight", "Look at how that weight is initialised or loaded."),
-    "empty": ("{op} averages over an empty selection", "Divide the sum by count.clamp(min=1), or skip such a batch."),
-    "single": ("{op} of a single number is NaN", "Drop a batch of one, with drop_last=True, or pass correction=0."),
+    "empty": (
+        "{op} averages over an empty selection",
+        "Divide the sum by count.{clamp}(min=1), or skip such a batch.",
+    ),
+    "single": ("{op} of a single number is NaN", "Drop a batch of one, with drop_last=True, or pass {say.biased}."),
     "half": ("{op} overflows float16, whose largest number is 65504", "Run this part in float32 or bfloat16."),
     "masked": (
         "{op} meets a row that is -inf throughout",
         "Leave one position of each row unmasked, or mask with -1e4.",
     ),
-    "domain": ("{op} is given numbers that it has no finite result for", "Clamp its input."),
+    "domain": ("{op} is given numbers that it has no finite result for", "Clip its input."),
     "derivative": (
         "the loss is finite, but the derivative of {op} is not",
-        "Clamp its input; masking its result does not help.",
+        "Clip its input; masking its result does not help.",
     ),
     "update": ("the gradients are finite", "Look at the optimizer's rate, epsilon and loaded state."),
     "unknown": (
@@ -64,12 +67,15 @@ _CAUSES = {
 }
 _DIVERGING = ("learning-rate-too-high", "exploding-gradient", "gradient-not-cleared")
 _GUARDS = {
-    "sqrt rsqrt pow": "Keep its input above zero, as in (x + 1e-12).sqrt(); masking its result does not help.",
-    "norm vector_norm std cdist": "Write it out with an epsilon, as in (x.square().sum() + 1e-12).sqrt().",
-    "log log2 log10 kl_div xlogy": "Use x.clamp(min=1e-12).log(), or log_softmax, logsigmoid or a with-logits loss.",
-    "div truediv rdiv reciprocal": "Keep the divisor from zero, as in x / y.clamp(min=1e-12).",
-    "exp": "Use x.clamp(max=80).exp(), or logsumexp or softplus.",
-    "acos asin arccos arcsin atanh": "Use x.clamp(-1 + 1e-6, 1 - 1e-6) as its input.",
+    "sqrt rsqrt pow elementwise_pow": "Keep its input above zero, as in (x + 1e-12).sqrt(); "
+    "masking its result does not help.",
+    "norm p_norm frobenius_norm dist vector_norm std cdist": "Write it out with an epsilon, as in "
+    "(x.square().sum() + 1e-12).sqrt().",
+    "log log2 log10 kl_div kldiv_loss xlogy": "Use x.{clamp}(min=1e-12).log(), or log_softmax, a log-sigmoid or a "
+    "with-logits loss.",
+    "div divide truediv rdiv reciprocal": "Keep the divisor from zero, as in x / y.{clamp}(min=1e-12).",
+    "exp": "Use x.{clamp}(max=80).exp(), or logsumexp or softplus.",
+    "acos asin arccos arcsin atanh": "Use x.{clamp}(-1 + 1e-6, 1 - 1e-6) as its input.",
 }
 
 
@@ -108,11 +114,9 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         and any(run.tables.weights[each].dtype == "float16" for each in first.weights)
     ):
         detail = f"the gradients are finite, but the epsilon of {updater.type}, {updater.epsilon}, is 0 in float16"
-        advice = "Keep the weights in float32 and use autocast, or pass eps=1e-4."
+        advice = "Keep the weights in float32 and use autocast, or give it an epsilon of 1e-4."
     elif origin.cause == "update" and updater and updater.epsilon == 0:
-        detail, advice = f"the gradients are finite, but the epsilon of {updater.type} is 0", "Pass eps=1e-8."
-    if origin.cause == "unknown":
-        advice = advice.format(command=run.command_to_trace(first.step))
+        detail, advice = f"the gradients are finite, but the epsilon of {updater.type} is 0", "Give it one of 1e-8."
     yield run.finding(
         RULE,
         f"{what} not finite" if what else f"The update makes {run.summary(first.weights)} not finite",
@@ -121,7 +125,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         [(updater.site, "the optimizer is built here")] if updater and origin.cause == "update" else [],
         first.weights,
         detail="; ".join(filter(None, [detail.format(op=op or "an op"), origin.evidence])),
-        help=advice,
+        help=advice.format(command=run.command_to_trace(first.step), say=run.say, clamp=run.say.clamp),
     )
 
 

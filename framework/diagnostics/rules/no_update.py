@@ -59,9 +59,9 @@ def _no_backward(run: RunAnalysis) -> Iterator[Diagnostic]:
                 help="Call loss.backward() on these weights' loss before optimizer.step().",
             )
         elif run.is_complete and not run.header.backward_calls and run.header.forward_passes >= 3:
-            advice = (
-                "Call loss.backward() and optimizer.step(). With automatic_optimization off, Lightning calls neither."
-            )
+            advice = "Call loss.backward() and optimizer.step()."
+            if any("lightning" in each.via for each in run.tables.sites.values()):
+                advice += " With automatic_optimization off, Lightning calls neither."
             message = f"{subject}: the model runs in train mode, but there is no backward call and no step"
             yield run.finding(RULE, message, updater.site, 1, weights=weights, help=advice)
 
@@ -99,7 +99,7 @@ def _never_stepped(run: RunAnalysis, weights: set[int], optimizer: int | None, c
         (each.step.site, "this steps another optimizer again") for each in run.ledger.stale[:1] if not each.was_added_to
     ]
     cause = "there is no optimizer, and no update by hand"
-    advice = "Build an optimizer and call its step(), or update in place: p -= lr * p.grad, under torch.no_grad()."
+    advice = f"Build an optimizer and call its step(), or update in place: {run.say.update}, under {run.say.no_grad}."
     if optimizer is not None:
         updater = run.tables.updaters[optimizer]
         cause = f"step() is never called on the {updater.type} that holds {'them' if len(weights) > 1 else 'it'}"
@@ -147,7 +147,7 @@ def _rounded(run: RunAnalysis) -> Iterator[Diagnostic]:
                 stuck,
                 detail=f"{words.count(run.tally[stuck[0]].nonzero, 'step')} had a gradient, at a rate of up to "
                 f"{rate:.3g}; {dtype} loses a change below about {_HALVES[dtype]:.2%} of a weight",
-                help=f"Keep the weights in float32, and compute under torch.autocast(dtype=torch.{dtype}).",
+                help=f"Keep the weights in float32, and compute under {run.say.autocast.format(dtype)}.",
             )
 
 

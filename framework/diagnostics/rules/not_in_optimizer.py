@@ -60,7 +60,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     anew = [each for each in sorted(loose) if weights[each].made_in_forward]
     if any(weights[each].replaced for each in anew):
         message = "This line makes new weights in every forward pass, so no optimizer has them"
-        advice = "Build the layer or the nn.Parameter once, in __init__."
+        advice = "Build the layer or the parameter once, in __init__."
         yield run.finding(RULE, message, weights[anew[0]].made_at, 1, weights=anew, help=advice)
         loose -= {each for each in loose if weights[each].made_in_forward or weights[each].replaced}
     left = {each for each in loose if run.tally[each].gradients > 2}
@@ -95,7 +95,7 @@ def _left_out(run: RunAnalysis, group: set[int], stale: set[int]) -> Diagnostic:
         detail = f"'{first.hidden_in}' calls them, but its parameters() does not list them".replace(
             "'the model'", "the model"
         )
-        advice = "Keep the layers in an nn.ModuleList or nn.ModuleDict."
+        advice = f"Keep the layers in {run.say.containers}."
     elif twin:
         detail = "this optimizer holds the same parameters as an earlier one"
     elif first.sharded and stale:

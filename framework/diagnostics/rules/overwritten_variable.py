@@ -51,7 +51,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    if (failure := run.failure("modified by an inplace operation", "modified inplace")) is None:
+    if (failure := run.failure(RULE)) is None:
         return
     writer, saver = "The optimizer's step" if failure.writer == "step" else failure.writer, failure.op or "An op"
     advice = _AFTER_UPDATE if failure.writer == "step" else _AFTER_WRITE

@@ -65,11 +65,11 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             weights,
             detail=f"ranks {run.header.rank} and {other.header.rank} hold other weights from step {step} on: "
             "their gradients are not all-reduced",
-            help="Call the DistributedDataParallel wrapper here, and not the module inside it."
+            help=f"Call the {run.say.replicas} wrapper here, and not the module inside it."
             if bypass is not None
             else "Run each step's last forward and backward pass through the wrapper, and outside no_sync()."
             if is_wrapped
-            else "Wrap the model in DistributedDataParallel, unless each rank is to train its own.",
+            else f"Wrap the model in {run.say.replicas}, unless each rank is to train its own.",
         )
         yield (
             found

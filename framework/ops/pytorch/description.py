@@ -44,5 +44,5 @@ def describe_captured(op_type: str, signature: Signature, dialect: Dialect) -> O
     return (
         info
         if can_replay(signature.type)
-        else replace(info, binding=None, known=signature.type.startswith(("aten.", "torch.")))
+        else replace(info, binding=None, known=signature.type.startswith(("aten.", "torch.", "pd_op.", "paddle.")))
     )

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
+import traceback
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -83,6 +85,7 @@ class Attachment(ABC):
     ) -> Any:
         watcher, switch = self.watcher, self.switch
         retains = given.get("create_graph") if given.get("retain_graph") is None else given["retain_graph"]
+        self._forget_lost_step()
         self.on_training()
         switch.in_backward, switch.thread = True, threading.get_ident()
         try:
@@ -103,6 +106,11 @@ class Attachment(ABC):
     def _before_backward(self, call: BackwardRun) -> None:
         self.watcher.before_backward(call)
         self.habits.backward()
+
+    def _forget_lost_step(self) -> None:
+        """A step that raised has never been finished."""
+        if self._step and all(frame is not self._step for frame, _ in traceback.walk_stack(sys._getframe(1))):
+            self._step, self.switch.in_update = None, False
 
     def _closure(self, closure: Callable[..., Any], reading: Reading) -> Callable[..., Any]:
         def run(*args: Any, **kwargs: Any) -> Any:

@@ -58,6 +58,11 @@ class Census:
     def is_sharded(self) -> bool:
         return bool(self._slots)
 
+    def adopt(self, modules: list[Module]) -> None:
+        """These are the models, whatever else there is in memory."""
+        self._searches = _MOST_SEARCHES
+        self._search(modules)
+
     def meet(self, module: Module, caller: str | None = None) -> tuple[Model | None, str]:
         """A module is being called, from the forward of the module at path `caller` if there is one."""
         if self._places.get(module) is None:

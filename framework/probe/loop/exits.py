@@ -23,7 +23,7 @@ _WORDS = {
     "__array__": ".numpy()",
     "tolist": ".tolist()",
 }
-_SUMS = ("add", "radd", "iadd", "sub", "rsub", "isub")
+_SUMS = ("add", "radd", "iadd", "sub", "rsub", "isub", "subtract")
 
 
 @dataclass

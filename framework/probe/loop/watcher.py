@@ -37,6 +37,7 @@ class Watcher:
         self.sites, self.census, self.backend = tracer.sites, tracer.census, tracer.backend
         self.attention = Attention(orders.trace_step)
         self.on_trace: Callable[[BackwardRun], None] | None = None  # told of each traced call, before it runs
+        self.last_call: int | None = None  # the backward call after which the script is ended
         tracer.safely, header.dialect = self.safely, self.backend.dialect
         self.bypasses: list[int] = []
         self.scaled: tuple[int, Tensor, Callable[[], float]] | None = None  # a scaled loss's id, the loss, the scale
@@ -139,6 +140,8 @@ class Watcher:
             self.flush()
             if not attention.auditing:
                 _hand_memory_back()
+        if header.backward_calls == self.last_call:
+            raise Enough
         self._maybe_stop()
 
     def backward_raised(self, call: BackwardRun, error: Exception) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -104,7 +104,6 @@ class TorchAttachment(Attachment):
     ) -> Any:
         if not losses or losses[0].is_meta or self._is_recording_cuda_graph():
             return run()
-        self._forget_lost_step()
         return super()._differentiate(run, losses, inputs, given)
 
     def _is_recording_cuda_graph(self) -> bool:
@@ -114,11 +113,6 @@ class TorchAttachment(Attachment):
         return False
 
     # Steps
-
-    def _forget_lost_step(self) -> None:
-        """A step that raised never reached our second hook."""
-        if self._step and self._step not in _stack():
-            self._step, self.switch.in_update = None, False
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or self._is_recording_cuda_graph():
@@ -211,13 +205,6 @@ class TorchAttachment(Attachment):
         if model is None or isinstance(compiled, nn.Module | type) or compiled is model:
             return compiled
         return self.switch.as_one_op(compiled, getattr(model, "__self__", None))
-
-
-def _stack() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def _step_frame() -> FrameType | None:
