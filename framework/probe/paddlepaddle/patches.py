@@ -190,7 +190,7 @@ class PaddleAttachment(Attachment):
     # What is shown as one op
 
     def _apply(self, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-        original, tracer = super(PyLayer, kind).apply, self.tracer
+        original, tracer = super(PyLayer, kind).apply, self.tracer  # type: ignore[misc]
         if not self.switch.sees_ops or tracer.busy or not self.watcher.attention.tracing or self.switch.is_compiling():
             return original(*args, **kwargs)
         tracer.touched = []
