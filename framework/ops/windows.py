@@ -57,9 +57,26 @@ def unpadded(x: Tensor, margins: Margins) -> Tensor:
     return padded(x, [(-before, -after) for before, after in margins])
 
 
-def require_fit(sizes: Sequence[int], out: Sequence[int], window: Sequence[int]) -> None:
-    if min(out) < 1:
+def window_counts(
+    sizes: Sequence[int], margins: Margins, window: Sequence[int], strides: Sequence[int], ceil_mode: bool = False
+) -> list[int]:
+    """Paddle's division rounds towards zero, so a window that overhangs by less than a stride still counts."""
+    axes = zip(sizes, map(sum, margins), window, strides, strict=True)
+    room = [(n + pad - k + (s - 1) * ceil_mode, s) for n, pad, k, s in axes]
+    if any(spare <= -s for spare, s in room):
         require(
             False,
             f"The window must fit in the padded input. But received window {list(window)} and input {list(sizes)}.",
         )
+    return [max(spare, 0) // s + 1 for spare, s in room]
+
+
+def with_overhang(sizes: Sequence[int], margins: Margins, window: Sequence[int], strides: Sequence[int]) -> Margins:
+    """The margins, with the zeros that a window larger than the padded input reads."""
+    window_counts(sizes, margins, window, strides)
+    axes = zip(sizes, margins, window, strict=True)
+    return [(before, max(after, k - n - before)) for n, (before, after), k in axes]
+
+
+def reach_of(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
+    return [gap * (size - 1) + 1 for gap, size in zip(dilations, window, strict=True)]

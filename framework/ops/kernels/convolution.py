@@ -17,8 +17,9 @@ from framework.ops.windows import (
     margins_of,
     padded,
     per_axis,
-    require_fit,
+    reach_of,
     unpadded,
+    with_overhang,
 )
 
 Sizes = Sequence[int] | int
@@ -57,15 +58,14 @@ def _plan_for(
     same_size("The channels of Input and those that Filter takes", Input=channels, Filter=expected)
     steps = per_axis("strides", strides, axes)
     gaps = per_axis("dilations", 1 if algorithm == "SAME" else dilations, axes)  # Paddle's SAME drops dilation
-    reach = [gap * (size - 1) + 1 for gap, size in zip(gaps, filters[2:], strict=True)]
+    reach = reach_of(filters[2:], gaps)
     margins = margins_of(paddings, algorithm, sizes, reach, steps)
+    margins = margins if transposed else with_overhang(sizes, margins, reach, steps)
     shared = [min(pair) for pair in margins]
     rest = [(before - both, after - both) for (before, after), both in zip(margins, shared, strict=True)]
-    geometry = list(zip(sizes, reach, steps, map(sum, margins), strict=True))
     if not transposed:
-        require_fit(sizes, [(n + pad - k) // s + 1 for n, k, s, pad in geometry], reach)
         return _Plan((steps, shared, gaps, False, [0] * axes, groups), rest, [])
-    natural = [(n - 1) * s + k - pad for n, k, s, pad in geometry]
+    natural = [(n - 1) * s + k - pad for n, k, s, pad in zip(sizes, reach, steps, map(sum, margins), strict=True)]
     extra = per_axis("output_padding", output_padding or 0, axes, least=0)
     if output_size:
         extra = [size - n for size, n in zip(per_axis("output_size", output_size, axes), natural, strict=True)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from framework.ops.checks import has_rank, require, same_size, supported
 from framework.ops.examples import example, floats
-from framework.ops.lazy import F, Tensor
+from framework.ops.lazy import F, Tensor, torch
 from framework.ops.registry import op
 from framework.ops.windows import Margins, channels_first, in_layout, padded, unpadded
 
@@ -22,11 +22,14 @@ def _pad_image(x: Tensor, margins: Margins, mode: str, value: float, layout: str
     x = channels_first(x, layout)
     if mode == "constant":
         return in_layout(padded(x, margins, value), layout)
+    if mode == "circular":  # torch wraps around only once
+        for axis, (size, (before, after)) in enumerate(zip(x.shape[2:], margins, strict=True), 2):
+            x = x.index_select(axis, torch.arange(-before, size + after, device=x.device) % size)
+        return in_layout(x, layout)
     for size, pair in zip(x.shape[2:], margins, strict=True):
-        most = {"reflect": size - 1, "circular": size}.get(mode, max(pair))
         require(
-            max(pair) <= most,
-            f"Mode {mode!r} can pad an axis of size {size} by {most} at most. But received {max(pair)}.",
+            mode != "reflect" or max(pair) < size,
+            f"Mode {mode!r} can pad an axis of size {size} by {size - 1} at most. But received {max(pair)}.",
         )
     return in_layout(F.pad(x, [amount for pair in reversed(margins) for amount in pair], mode), layout)
 

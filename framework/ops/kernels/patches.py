@@ -8,7 +8,16 @@ from framework.ops.checks import divides, has_rank, require
 from framework.ops.examples import example, floats
 from framework.ops.lazy import F, Tensor, torch
 from framework.ops.registry import op
-from framework.ops.windows import Margins, channels_first, in_layout, padded, per_axis, unpadded
+from framework.ops.windows import (
+    Margins,
+    channels_first,
+    in_layout,
+    padded,
+    per_axis,
+    reach_of,
+    unpadded,
+    with_overhang,
+)
 
 
 def _image(x: Tensor, layout: str) -> Tensor:
@@ -72,7 +81,9 @@ def unfold(
     """Each window of an image as one column. `paddings` is top, left, bottom, right."""
     has_rank(4, X=x)
     window, gaps = per_axis("kernel_sizes", kernel_sizes, 2), per_axis("dilations", dilations, 2)
-    return torch.ops.aten.im2col(padded(x, _margins(paddings)), window, gaps, [0, 0], per_axis("strides", strides, 2))
+    steps = per_axis("strides", strides, 2)
+    margins = with_overhang(x.shape[2:], _margins(paddings), reach_of(window, gaps), steps)
+    return torch.ops.aten.im2col(padded(x, margins), window, gaps, [0, 0], steps)
 
 
 @op("fold", "X -> Y", examples=[example(floats(1, 4, 6), output_sizes=[3, 4], kernel_sizes=[2, 2])])
@@ -86,7 +97,8 @@ def fold(
     dilations: Sequence[int] | int = 1,
 ) -> Tensor:
     has_rank(3, X=x)
-    margins = _margins(paddings)
-    size = [n + sum(pair) for n, pair in zip(per_axis("output_sizes", output_sizes, 2), margins, strict=True)]
     window, gaps = per_axis("kernel_sizes", kernel_sizes, 2), per_axis("dilations", dilations, 2)
-    return unpadded(torch.ops.aten.col2im(x, size, window, gaps, [0, 0], per_axis("strides", strides, 2)), margins)
+    sizes, steps = per_axis("output_sizes", output_sizes, 2), per_axis("strides", strides, 2)
+    margins = with_overhang(sizes, _margins(paddings), reach_of(window, gaps), steps)
+    size = [n + sum(pair) for n, pair in zip(sizes, margins, strict=True)]
+    return unpadded(torch.ops.aten.col2im(x, size, window, gaps, [0, 0], steps), margins)

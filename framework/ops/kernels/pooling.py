@@ -18,8 +18,8 @@ from framework.ops.windows import (
     margins_of,
     padded,
     per_axis,
-    require_fit,
     unpadded,
+    window_counts,
 )
 
 Sizes = Sequence[int] | int
@@ -38,7 +38,7 @@ class _Windows:
     @property
     def native(self) -> bool:
         return all(
-            0 <= before <= k // 2 and (n + 2 * before - k) // s + 1 == out
+            0 <= before <= k // 2 and k <= n and (n + 2 * before - k) // s + 1 == out
             for n, k, s, (before, _), out in zip(
                 self.sizes, self.window, self.strides, self.margins, self.out, strict=True
             )
@@ -72,10 +72,7 @@ def _windows(x: Tensor, ksize: Sizes, strides: Sizes, paddings: Sizes, algorithm
     sizes = x.shape[2:]
     window, steps = per_axis("ksize", ksize, len(sizes)), per_axis("strides", strides, len(sizes))
     margins = margins_of(paddings, algorithm, sizes, window, steps)
-    axes = zip(sizes, window, steps, map(sum, margins), strict=True)
-    out = [(n + pad - k + (s - 1) * ceil_mode) // s + 1 for n, k, s, pad in axes]
-    require_fit(sizes, out, window)
-    return _Windows(sizes, window, steps, margins, out)
+    return _Windows(sizes, window, steps, margins, window_counts(sizes, margins, window, steps, ceil_mode))
 
 
 def _aten(name: str, x: Tensor) -> Any:

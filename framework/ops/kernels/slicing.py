@@ -64,6 +64,23 @@ def _python_ends(
     return found
 
 
+def _strided_window(
+    x: Tensor,
+    axes: Sequence[int],
+    starts: Sequence[int],
+    ends: Sequence[int],
+    steps: Sequence[int],
+    dropped: Sequence[int],
+    open_end: bool,
+) -> tuple[Any, list[int]]:
+    """With `open_end`, any end before the first element but -1 is that element, so a backward step leaves it out."""
+    found = _python_ends(axes, starts, ends, steps, dropped, open_end)
+    for place, axis in enumerate(axes_of(axes, x.dim(), "axes") if open_end and x.dim() else ()):
+        if ends[place] < min(-x.shape[axis], -1):
+            found[place] = 0
+    return _window(x, axes, starts, found, steps)
+
+
 @op(
     "strided_slice",
     "Input -> Out",
@@ -81,8 +98,7 @@ def strided_slice(
     decrease_axis: Sequence[int] = (),
     open_end: bool = False,
 ) -> Tensor:
-    ends = _python_ends(axes, starts, ends, strides, decrease_axis, open_end)
-    index, backwards = _window(x, axes, starts, ends, strides)
+    index, backwards = _strided_window(x, axes, starts, ends, strides, decrease_axis, open_end)
     return _without(x[index].flip(backwards) if backwards else x[index], decrease_axis)
 
 
@@ -98,8 +114,7 @@ def strided_slice_grad(
     decrease_axis: Sequence[int],
     open_end: bool,
 ) -> Tensor:
-    ends = _python_ends(axes, starts, ends, strides, decrease_axis, open_end)
-    index, backwards = _window(x, axes, starts, ends, strides)
+    index, backwards = _strided_window(x, axes, starts, ends, strides, decrease_axis, open_end)
     dx = dout.new_zeros(x.shape)
     window = dx[index]
     dout = dout.reshape(window.shape)

@@ -11,7 +11,7 @@ from framework.ops.checks import divides, has_rank, require, same_size, supporte
 from framework.ops.examples import example, floats
 from framework.ops.lazy import F, Tensor, torch
 from framework.ops.registry import op
-from framework.ops.windows import per_axis, require_fit
+from framework.ops.windows import per_axis, reach_of, window_counts
 
 
 def _pixels(x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
@@ -130,8 +130,7 @@ def deformable_conv(
         per_axis("dilations", dilations, 2),
     )
     sizes, window = x.shape[2:], w.shape[2:]
-    out = [(sizes[a] + 2 * pads[a] - gaps[a] * (window[a] - 1) - 1) // steps[a] + 1 for a in (0, 1)]
-    require_fit(sizes, out, window)
+    out = window_counts(sizes, [(pad, pad) for pad in pads], reach_of(window, gaps), steps)
     expected = [len(x), deformable_groups * 2 * window.numel(), *out]
     require(list(offset.shape) == expected, f"Offset must have shape {expected}. But received {list(offset.shape)}.")
     shifts = offset.reshape(-1, *window, 2, *out).unbind(3)
