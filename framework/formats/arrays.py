@@ -1,4 +1,4 @@
-"""Arrays from raw bytes, from Paddle's tensor files and from `.npz` files."""
+"""Arrays from raw bytes, from Paddle's tensor files, and from `.npz` and safetensors files."""
 
 from __future__ import annotations
 
@@ -14,6 +14,12 @@ from framework.ir.dtypes import ITEM_SIZE
 
 if TYPE_CHECKING:
     import numpy as np
+
+_SAFETENSORS_DTYPES = {
+    "BOOL": "bool", "U8": "uint8", "I8": "int8", "U16": "uint16", "I16": "int16", "U32": "uint32", "I32": "int32",
+    "U64": "uint64", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
+    "C64": "complex64", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2",
+}  # fmt: skip
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -56,6 +62,16 @@ def read_tensors(content: bytes) -> list[np.ndarray]:
         tensors.append(from_bytes(view[position : position + size], dtype, desc.dims[:]))
         position += size
     return tensors
+
+
+def read_safetensors(content: bytes) -> dict[str, np.ndarray]:
+    from safetensors import deserialize  # its NumPy reader lacks bfloat16
+
+    arrays = {}
+    for name, tensor in sorted(deserialize(content)):
+        dtype = numpy_dtype(_SAFETENSORS_DTYPES.get(tensor["dtype"], tensor["dtype"]))
+        arrays[name] = from_bytes(tensor["data"], dtype, tensor["shape"])
+    return arrays
 
 
 def read_npz(content: bytes, budget: archives.Budget) -> dict[str, np.ndarray]:

@@ -41,7 +41,7 @@ class Kind(Enum):
     )
     SCRIPT = f"This is a Python script, and stopgrad never runs one that it opens. For PyTorch, {_CAPTURE}; for Paddle, save the program."  # noqa: E501
     TORCH = f"This is a PyTorch checkpoint (.pt), which holds no training step. Instead, {_CAPTURE}."
-    SAFETENSORS = f"This is a safetensors file: weights alone, without a program. For a PyTorch model, {_CAPTURE}."
+    SAFETENSORS = f"This is a safetensors file: {_WEIGHTS_ALONE} For a PyTorch model, {_CAPTURE}."
     ONNX = (
         f"This is an ONNX model, which says nothing about gradients. Open the original: {_PROGRAM} or a captured step."
     )
@@ -60,11 +60,11 @@ class Kind(Enum):
 _MAGIC = (
     (rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10", Kind.PROGRAMDESC),  # block 0, then its parent
     (rb"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19", Kind.TORCH),
+    (rb"....\x00{4}\{", Kind.SAFETENSORS),  # the header's length, which may begin as a pickle does
     (rb"\x80[\x02-\x05]", Kind.PICKLE),
     (rb"\x00{4}[\x00-\x08]\x00{7}(?!\x00{12})", Kind.TENSORS),  # version 0, then the levels of detail
     (rb"\x93NUMPY", Kind.NPY),
     (rb"\x89HDF", Kind.HDF5),
-    (rb"....\x00{4}\{", Kind.SAFETENSORS),
     (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", Kind.ONNX),
     (rb"Rar!|7z\xbc\xaf", Kind.OTHER_ARCHIVE),
     (rb"version https://git-lfs", Kind.LFS_POINTER),

@@ -157,7 +157,7 @@ def _the_program(name: str, files: list[File]) -> tuple[File, Kind]:
 
 def _no_program(name: str, files: list[File]) -> FormatError:
     """Say what the most telling file is."""
-    telling = (Kind.LFS_POINTER, Kind.LISTING, *WEIGHT_KINDS, Kind.TORCH, Kind.SAFETENSORS, Kind.ONNX, Kind.SCRIPT)
+    telling = (Kind.LFS_POINTER, Kind.LISTING, *WEIGHT_KINDS, Kind.TORCH, Kind.ONNX, Kind.SCRIPT)
     kinds = [(file, kind_of(file)) for file in files if file.size <= _LARGEST_STRAY_TEXT or binary_kind(file)]
     for file, kind in kinds:
         if kind_by_name(file) is Kind.PROGRAMDESC or file.path.suffix == ".json" and kind is Kind.EMPTY:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from framework.formats.arrays import from_bytes
+from framework.formats.state_dicts import Entry, StateDict
 from framework.ir import FormatError
 
 _NAMES = "StructuredToParameterName@@"
@@ -20,9 +21,10 @@ _ALLOWED = {
     "numpy.core.multiarray._reconstruct": "array", "numpy.core.numeric._frombuffer": "buffer",
     "numpy.core.multiarray.scalar": "scalar", "numpy.ndarray": "ndarray", "numpy.dtype": "dtype",
     "collections.OrderedDict": "dict", "_codecs.encode": "bytes", "builtins.bytes": "bytes",
-    "builtins.tuple": "tuple",
+    "builtins.tuple": "tuple", "builtins.set": "set", "builtins.frozenset": "set", "builtins.eval": "tensor",
 }  # fmt: skip
 _LITERAL = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|UNICODE|BYTES|BYTEARRAY)\d?")
+_NUMBERS = re.compile(r">?[biufc]\d\d?")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 
 
@@ -44,39 +46,47 @@ class _Array:
     data: Any = b""
 
 
-def read_weights(content: bytes) -> dict[str, Any]:
-    """Every array of a pickled state dict, by its variable's name where the file has it and else by its key."""
+def read_state_dicts(content: bytes) -> list[StateDict]:
+    """The arrays of a checkpoint, grouped by the container that holds them, the outermost first."""
     import numpy as np
 
-    arrays: dict[str, Any] = {}
     decoded: dict[tuple[int, str], Any] = {}  # many keys may point at the same bytes
 
     def decode(array: _Array) -> Any:
         code = array.dtype.code if array.dtype else ""
+        if not _NUMBERS.fullmatch(code):
+            return None
         key = id(array.data), code
         if key not in decoded:
             data = array.data.encode("latin-1") if isinstance(array.data, str) else array.data
             decoded[key] = from_bytes(data, np.dtype(code), array.shape, array.fortran)
         return decoded[key].reshape(array.shape)
 
-    for state in _dicts(unpickle(content)):
+    states = []
+    for container in _containers(unpickle(content)):
+        state = container if isinstance(container, dict) else {item[0]: item for item in container if _is_tensor(item)}
         found = {key: decode(value) for key, value in state.items() if isinstance(value, _Array)}
         for key, big in state.get(_SLICES, {}).items():
             found[key] = np.concatenate([found.pop(part) for part in big["slices"]]).reshape(big["OriginShape"])
-        names = state.get(_NAMES, {})
-        arrays.update({names[key] if isinstance(names.get(key), str) else key: value for key, value in found.items()})
-        for value in state.values():
-            if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str):
-                arrays.update({value[0]: decode(value[1])} if isinstance(value[1], _Array) else {})
-    return arrays
+        names = {key: name for key, name in state.get(_NAMES, {}).items() if isinstance(name, str)}
+        entries = [Entry(str(key), names.get(key, str(key)), array) for key, array in found.items()]
+        entries += [Entry(str(key), value[0], decode(value[1])) for key, value in state.items() if _is_tensor(value)]
+        states += [entries] if entries else []
+    return states
 
 
-def _dicts(root: Any) -> list[dict[Any, Any]]:
-    """A checkpoint may nest its state dicts, as in {"model": ..., "epoch": 3}."""
-    found, seen = [root] if isinstance(root, dict) else [], {id(root)}
-    for state in found:
-        for value in state.values():
-            if isinstance(value, dict) and id(value) not in seen:
+def _is_tensor(value: Any) -> bool:
+    """Anywhere but in a plain state dict, Paddle writes a tensor as its name and its array."""
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], _Array)
+
+
+def _containers(root: Any) -> list[Any]:
+    """A checkpoint may nest its state dicts, as in {"model": ..., "epoch": 3} or [model, optimizer]."""
+    found: list[Any] = [[root]]
+    seen: set[int] = set()
+    for container in found:
+        for value in container.values() if isinstance(container, dict) else container:
+            if isinstance(value, dict | list | tuple) and id(value) not in seen:
                 seen.add(id(value))
                 found.append(value)
     return found
@@ -106,11 +116,11 @@ def unpickle(content: bytes) -> Any:
             marks.append(len(stack))
         elif name.startswith("TUPLE"):
             stack.append(tuple(pop(int(name[5:]) if name[5:] else None)))
-        elif name in ("EMPTY_LIST", "LIST"):
-            stack.append(pop() if name == "LIST" else [])
+        elif name in ("EMPTY_LIST", "LIST", "EMPTY_SET", "FROZENSET"):
+            stack.append([] if name.startswith("EMPTY") else pop())
         elif name in ("EMPTY_DICT", "DICT"):
             stack.append(_pairs(pop()) if name == "DICT" else {})
-        elif name in ("APPEND", "APPENDS"):
+        elif name in ("APPEND", "APPENDS", "ADDITEMS"):
             items = pop(1 if name == "APPEND" else None)
             stack[-1].extend(items)
         elif name in ("SETITEM", "SETITEMS"):
@@ -130,18 +140,22 @@ def unpickle(content: bytes) -> Any:
 
 def _pairs(items: list[Any]) -> dict[Any, Any]:
     pairs = zip(items[::2], items[1::2], strict=True)
-    return {key: value for key, value in pairs if isinstance(key, str)}
+    return {key: value for key, value in pairs if isinstance(key, str) or (isinstance(key, int) and abs(key) < 1 << 32)}
 
 
 def _global(module: str, name: str) -> _Global:
     spelled = ".".join((module, name))
     builds = _ALLOWED.get(spelled.replace("numpy._core.", "numpy.core.").replace("__builtin__.", "builtins."))
     if builds is None:
-        raise FormatError(
-            f"This pickle names {spelled!r}, and only arrays are allowed in weights; nothing was run. "
-            "Save a plain state_dict(), or an .npz."
-        )
+        raise _refusal(spelled)
     return _Global(builds)
+
+
+def _refusal(name: str) -> FormatError:
+    return FormatError(
+        f"This pickle names {name!r}, and only arrays are allowed in weights; nothing was run. "
+        "Save a plain state_dict(), or an .npz."
+    )
 
 
 def _construct(function: _Global, args: tuple[Any, ...]) -> Any:
@@ -153,8 +167,6 @@ def _construct(function: _Global, args: tuple[Any, ...]) -> Any:
         case "scalar", (dtype, data):
             return _Array((), dtype, False, data)
         case "dtype", (str(code), *_):
-            if not re.fullmatch(r"[biufc]\d\d?", code):
-                raise FormatError(f"This pickle holds an array of objects or text ({code!r}). Save only numbers.")
             return _Dtype(code)
         case "dict", ():
             return {}
@@ -164,8 +176,12 @@ def _construct(function: _Global, args: tuple[Any, ...]) -> Any:
             return ""
         case "bytes", (str(text), "latin1"):
             return text
-        case "tuple", (tuple(items),):
+        case "tuple" | "set", (tuple() | list() as items,):
             return items
+        case "tensor", ("data", {"data": _Array() as array}):  # how Paddle wraps a tensor of a static program
+            return array
+        case "tensor", _:
+            raise _refusal("builtins.eval")
     raise ValueError("unexpected arguments")
 
 

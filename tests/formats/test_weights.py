@@ -6,13 +6,17 @@ import numpy as np
 import pytest
 
 from framework.formats import load, load_arrays, load_files, read_arrays, schema
-from framework.formats.pickles import read_weights
+from framework.formats.pickles import read_state_dicts
 from framework.ir import FormatError
 from tests.formats.samples import DATA, content, desc_of, folder, npz, refusal, zipped
 
 MODEL = {"m.pdmodel": content("paddle2_export/inference.pdmodel")}
 TENSORS = content("paddle2_export/inference.pdiparams")
 BIAS = np.array([1, 2, 3], "float32")
+
+
+def read_weights(data):
+    return {entry.name: entry.array for state in read_state_dicts(data) for entry in state}
 
 
 def same_arrays(got, want):
