@@ -15,6 +15,7 @@ from framework.backward.values import Value
 from framework.diagnostics.cuts import Cut, CutKind, Routes
 from framework.diagnostics.diagnostic import Thresholds
 from framework.diagnostics.loss import Loss, choose_loss
+from framework.diagnostics.several_losses import left_to_other_losses
 from framework.ir import EnforceNotMet, GradState, Variable
 from framework.ir.capture import Skipped
 from framework.measure.measurements import Measurements, Rerun, Stats
@@ -103,6 +104,12 @@ class Analysis:
         return self.numbers is not None and math.isfinite(self.numbers.loss or 0) and not self.not_finite
 
     @cached_property
+    def trained_elsewhere(self) -> set[str]:
+        """The parameters that another loss of the program trains, and this one does not reach."""
+        names = left_to_other_losses(self.graph, self.loss.value) if self.loss else set()
+        return names and names - {value.name for value in self.reach.intended}
+
+    @cached_property
     def learners(self) -> list[Value]:
         """The parameters that are meant to learn. One that no optimizer holds and no gradient reaches is not."""
         held = self.meant_to_learn
@@ -111,6 +118,7 @@ class Analysis:
             for value in self.graph.parameters
             if value.var not in self.stopped
             and value.is_float
+            and value.name not in self.trained_elsewhere
             and (held is None or value.name in held or value in self.reach.intended)
         ]
 

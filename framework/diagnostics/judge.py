@@ -13,6 +13,7 @@ from framework.diagnostics.loss import choose_loss
 from framework.diagnostics.report import ParameterState, Report, Subject
 from framework.diagnostics.rule import rules
 from framework.diagnostics.what_ifs import attributed, what_if_notes
+from framework.ir import words
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,7 @@ def judge(analysis: Analysis, why_no_numbers: str = "nothing was measured") -> R
             *what_if_notes(program),
             *program.notes,
             *(analysis.loss.notes if analysis.loss else ()),
+            *_other_loss_notes(analysis),
             *(numbers.notes if numbers else ()),
         ],
         backward_ops=grad_op_types(analysis.reach) if builds else [],
@@ -63,6 +65,11 @@ def judge(analysis: Analysis, why_no_numbers: str = "nothing was measured") -> R
         numbers=numbers,
         subject=Subject(program, analysis.stopped),
     )
+
+
+def _other_loss_notes(analysis: Analysis) -> list[str]:
+    names = sorted(analysis.trained_elsewhere)
+    return [f"Another loss trains {words.listing(names)}; name that loss to check its gradients."] if names else []
 
 
 def _state(analysis: Analysis, value: Value) -> ParameterState:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from framework.backward.graph import Graph
 from framework.backward.reach import INTENDED, Reach, ancestors
 from framework.backward.values import Value
+from framework.diagnostics.several_losses import is_end, wider_scalar
 from framework.ir import GradState, InvalidArgumentError, Variable
 
 
@@ -33,8 +34,11 @@ class Loss:
         return notes
 
 
+_WIDER = "it is the scalar output that trains the most parameters"
+
+
 def choose_loss(graph: Graph, wanted: Variable | str | None) -> Loss | None:
-    """The variable asked for; else the marked loss, the first fetch or the last scalar output."""
+    """The variable asked for; else the marked loss, a fetch or the last scalar output."""
     program = graph.program
     if wanted is not None:
         name = wanted.name if isinstance(wanted, Variable) else wanted
@@ -44,13 +48,17 @@ def choose_loss(graph: Graph, wanted: Variable | str | None) -> Loss | None:
     if program.loss is not None:
         return Loss(graph.value(program.loss), "" if program.loss == "loss" else "the program marks it as the loss")
     if program.fetches:
-        return _among_fetches(graph)
+        first, *others = map(graph.value, program.fetches)
+        wider = wider_scalar(graph, first, others)
+        return Loss(wider, _WIDER) if wider else _among_fetches(graph)
     last = next(_outputs(graph), None)
     if last is None:
         return None
     scalar = next((value for value in _outputs(graph) if value.var.is_scalar and not _is_metric(value)), None)
     if scalar is not None and (not program.dialect.hand_written or last.var.shape is not None):
-        return Loss(scalar, "it is the last scalar output")
+        # A Paddle program often computes a metric after its loss.
+        wider = wider_scalar(graph, scalar, filter(is_end, _outputs(graph))) if program.origin else None
+        return Loss(wider, _WIDER) if wider else Loss(scalar, "it is the last scalar output")
     return Loss(last, "it is the last output")
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from framework.ir import Operator, Program, Stop, Variable
 from framework.ir.dtypes import carries_gradient
 from framework.ops import catalog
-from framework.ops.info import DETACH_OPS
+from framework.ops.info import DETACH_OPS, INPUT_OPS
 from framework.runtime.prune import reads_and_writes
 
 FEED_OPS = ("feed", "read", "pd_op.data", "pd_op.feed")
+_COPIES = ("assign", "pd_op.assign_out_")
+_PLAIN_TENSORS = ("eager_tmp_", "generated_tensor_")  # Paddle names no parameter so, but Paddle 3 saves them as such
 _QUANTISATION_STATE = {"scale", "scales", "inscale", "inscales", "zeropoint", "inaccum", "instate", "iter"}
 
 
@@ -29,10 +32,21 @@ class Stored:
 def settle_parameters(program: Program, stored: Stored) -> None:
     """Fill in what the file does not say, and note each assumption."""
     weights = {var.name: var for var in program.list_vars() if var.persistable and var.kind == "tensor"}
+    for var, copy in _recomputed(program, weights).items():
+        del weights[var.name]
+        program.values.pop(var.name, None)
+        var.persistable = var.is_parameter = False
+        if not stored.deliberate:
+            # An export has the flag of the last call before it. Paddle 3 heeds the target's flag, not the result's.
+            stop = var.stop_gradient and not stored.export
+            for name in (var.name, *copy.output_names):
+                program.var(name).stop_gradient = stop
     learned, statistics, machinery = _uses(program, weights)
+    machinery |= _flat_buffers(program, [var for name, var in weights.items() if name not in learned])
     for name, var in weights.items():
         unused = name not in learned and name not in statistics
-        if unused and (name in machinery or name.startswith("learning_rate")):
+        is_buffer = var.stop_gradient and name.startswith(_PLAIN_TENSORS)
+        if is_buffer or (unused and (name in machinery or name.startswith("learning_rate"))):
             var.is_parameter = False
         elif not stored.parameters:
             leftover = unused and stored.export
@@ -50,6 +64,34 @@ def settle_parameters(program: Program, stored: Stored) -> None:
         for name in op.output_names if op.type in DETACH_OPS else ():
             var = op.block.var(name)
             var.stop_gradient, var.stopped_by = True, Stop("detach()")
+
+
+def _recomputed(program: Program, weights: dict[str, Variable]) -> dict[Variable, Operator]:
+    """What each pass assigns and only then reads is a result, though Paddle keeps it: `weight_norm`'s weight is one."""
+    read: set[str] = set()
+    copies: dict[str, Operator] = {}
+    for op in program.global_block().ops if weights else ():
+        if op.role != "forward" or op.type in INPUT_OPS:
+            continue
+        reads, writes = reads_and_writes(op) if op.blocks or op.type in _COPIES else (op.input_names, [])
+        read.update(reads)
+        if op.type in _COPIES:
+            copies.update((name, op) for name in writes if name in weights and name not in read)
+    return {weights[name]: op for name, op in copies.items() if name in read}
+
+
+def _flat_buffers(program: Program, unread: list[Variable]) -> set[str]:
+    """A recurrent layer has one more parameter, as long as all its others together: the memory that they share."""
+    buffers = [var for var in unread if var.name.endswith(".w_0") and len(var.shape or ()) == 1]
+    lists: dict[str, list[str]] = {}
+    sizes: dict[tuple[str, ...], int] = {}
+    for op in program.all_ops() if buffers else ():
+        if op.type == "builtin.combine":
+            lists.update(dict.fromkeys(op.output_names, op.input_names))
+        elif listed := op.inputs.get("WeightList") or op.inputs.get("weight_list"):
+            names = tuple(lists.get(listed[0], listed))
+            sizes[names] = sum(math.prod(op.block.var(name).shape or ()) for name in names)
+    return {var.name for var in buffers if math.prod(var.shape or ()) in sizes.values()}
 
 
 def _uses(program: Program, weights: dict[str, Variable]) -> tuple[set[str], set[str], set[str]]:

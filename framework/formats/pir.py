@@ -13,6 +13,7 @@ from framework.formats.callstack import source_of
 from framework.formats.grad_links import link_grad_ops
 from framework.formats.parameters import Stored
 from framework.formats.pir_roles import mark_passes
+from framework.formats.training_ops import unscaled_loss
 from framework.ir import Block, FormatError, FreshNames, Operator, Origin, Program, Slots, Variable, limits
 from framework.ir.operator import Role
 from framework.ops import catalog
@@ -79,6 +80,7 @@ class Reader:
             self.stored.export = False
             mark_passes(self.program)
             link_grad_ops(self.program)
+            self.program.loss = unscaled_loss(self.program)
 
     def read_block(self, block: Block, node: Node, depth: int) -> None:
         limits.BLOCK_DEPTH.check(depth)
@@ -120,7 +122,7 @@ class Reader:
         results = [self.define(block, result["%"], result["TT"], name, stem) for result in results_of(node)]
         op.outputs = _slots(output_slots, [var.name if var else None for var in results])
         self.read_flags(op, results)
-        if op_type == "builtin.shadow_output":  # a fetch without a result, so its name gets a variable here
+        if op_type == "builtin.shadow_output" and op.input_names:  # a fetch without a result, so it gets one here
             value = self.values[node["I"][0]["%"]]
             out = self.declare(block, str(attrs["output_name"]), (value.kind, value.dtype, value.shape))
             out.stop_gradient, op.outputs["out"] = value.stop_gradient, [out.name]

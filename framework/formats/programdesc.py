@@ -11,6 +11,7 @@ from framework.formats.callstack import source_of
 from framework.formats.grad_links import link_grad_ops
 from framework.formats.integrity import check_acyclic, check_blocks, check_names
 from framework.formats.parameters import Stored
+from framework.formats.training_ops import unscaled_loss
 from framework.ir import Block, Dialect, FormatError, Operator, Origin, Program, Variable, limits
 from framework.ir.dtypes import PADDLE_CODES
 from framework.ir.operator import Role
@@ -61,6 +62,7 @@ def read_programdesc(content: bytes, file_name: str) -> tuple[Program, Stored]:
     program.fetches = [name for op in fetches for name in op.input_names]
     stored.export = bool(fetches) and all(op.role == "forward" for op in program.global_block().ops)
     link_grad_ops(program)
+    program.loss = unscaled_loss(program)
     return program, stored
 
 

@@ -1,10 +1,22 @@
-"""The ops that Paddle's `minimize` added to a program: without them, it can be called again under other flags."""
+"""What Paddle's `minimize` added to a program: without it, it can be called again under other flags."""
 
 from __future__ import annotations
 
 from framework.ir import FormatError, Operator, Program
 
 _REMEDY = "Set the flags in your code before the gradients are built, or save a .stopgrad file."
+
+
+def unscaled_loss(program: Program) -> str | None:
+    """Mixed precision differentiates the loss times a large factor, and divides the gradients by it again."""
+    ops = program.global_block().ops if program.loss else []
+    unscaling = (op for op in ops if "check_finite_and_unscale" in op.type)
+    factors = {name for op in unscaling for name in op.inputs.get("Scale") or op.inputs.get("scale", ())}
+    for op in ops if factors else ():
+        operands = op.input_names
+        if program.loss in op.output_names and len(operands) == 2 and operands[1] in factors:
+            return operands[0]
+    return program.loss
 
 
 def training_ops(program: Program) -> list[Operator]:

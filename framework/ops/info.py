@@ -67,8 +67,11 @@ def names_op(name: str, op: Operator, info: OpInfo) -> bool:
 
 
 def inputs_of(op: Operator, info: OpInfo) -> Slots:
-    """The op's inputs, with those that it reads without saying so."""
+    """The op's inputs, with those that it reads without saying so, and without those that it only overwrites."""
     binding = info.binding
+    if binding and binding.writes_back:  # a slot that the kernel does not take only says where the result goes
+        targets = binding.writes_back.values()
+        return {slot: names for slot, names in op.inputs.items() if slot not in targets or binding.ours(slot)}
     if binding is None or not (binding.definition.updates or (op.forward and binding.definition.forward)):
         return op.inputs
     present = {binding.ours(slot) for slot in op.inputs}

@@ -25,6 +25,7 @@ OP_CLASS = re.compile(
 # hand a value on.
 PASS_GRADIENTS = {
     "builtin.combine",
+    "builtin.shadow_output",
     "builtin.slice",
     "builtin.split",
     "cf.tuple_push",
