@@ -57,7 +57,9 @@ class Graph:
                 body.nodes.append(control.add_flow(self, body, op, flow))
             elif op.type in INPUT_OPS:
                 for name in op.output_names:
-                    self.read(body, name)
+                    # A weight that each pass assigns is declared like any other, and has no value until then.
+                    if op.type != "builtin.parameter" or _variable(op.block, name).persistable:
+                        self.read(body, name)
             elif op.type not in MARKER_OPS:
                 self._add_op(body, op, op)
 

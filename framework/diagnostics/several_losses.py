@@ -20,18 +20,22 @@ def is_end(value: Value) -> bool:
 def wider_scalar(graph: Graph, first: Value, others: Iterable[Value]) -> Value | None:
     """A scalar that is a likelier loss than `first`, as when a model returns its logits or a metric before its loss."""
 
-    def coverage(value: Value) -> tuple[int, int]:
-        """How many parameters it depends on, and how many of those it could give a gradient."""
+    def coverage(value: Value) -> tuple[set[Value], set[Value]]:
+        """The parameters that it depends on, and those that it could give a gradient."""
         reach, parameters = Reach(graph, [value], frozenset()), graph.parameters
-        return len(reach.ancestors.intersection(parameters)), len(reach.upstream(INTENDED).intersection(parameters))
+        return reach.ancestors.intersection(parameters), reach.upstream(INTENDED).intersection(parameters)
 
-    scalars = (value for value in others if _is_float_scalar(value) and value is not first)
-    best = max(islice(scalars, _MOST_SCALARS), key=coverage, default=None)
-    if best is None:
+    scalars = [*islice((value for value in others if _is_float_scalar(value) and value is not first), _MOST_SCALARS)]
+    if not scalars:
         return None
-    theirs, ours = coverage(best), coverage(first)
-    wins = theirs > ours or (theirs == ours and not _is_float_scalar(first))
-    return best if wins and theirs[1] else None
+    best, (used, trained) = first, coverage(first)
+    for value in scalars:
+        uses, trains = coverage(value)
+        # One that leaves out a parameter is another head, such as a critic's beside its actor.
+        is_wider = uses > used or (uses == used and trains > trained)
+        if trains and (is_wider or ((uses, trains) == (used, trained) and not _is_float_scalar(best))):
+            best, used, trained = value, uses, trains
+    return None if best is first else best
 
 
 def left_to_other_losses(graph: Graph, loss: Value) -> set[str]:

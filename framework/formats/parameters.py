@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
-from framework.ir import Operator, Program, Stop, Variable
+from framework.ir import Block, Operator, Program, Stop, Variable, words
 from framework.ir.dtypes import carries_gradient
 from framework.ops import catalog
 from framework.ops.info import DETACH_OPS, INPUT_OPS
@@ -32,15 +33,20 @@ class Stored:
 def settle_parameters(program: Program, stored: Stored) -> None:
     """Fill in what the file does not say, and note each assumption."""
     weights = {var.name: var for var in program.list_vars() if var.persistable and var.kind == "tensor"}
-    for var, copy in _recomputed(program, weights).items():
+    recomputed = _recomputed(program, weights)
+    if names := [var.name for var in recomputed if var.is_parameter]:
+        program.notes.append(
+            f"What each pass assigns before use is not counted as a parameter: {words.listing(names)}."
+        )
+    for var, results in recomputed.items():
         del weights[var.name]
         program.values.pop(var.name, None)
         var.persistable = var.is_parameter = False
         if not stored.deliberate:
             # An export has the flag of the last call before it. Paddle 3 heeds the target's flag, not the result's.
             stop = var.stop_gradient and not stored.export
-            for name in (var.name, *copy.output_names):
-                program.var(name).stop_gradient = stop
+            for each in (var, *results):
+                each.stop_gradient = stop
     learned, statistics, machinery = _uses(program, weights)
     machinery |= _flat_buffers(program, [var for name, var in weights.items() if name not in learned])
     for name, var in weights.items():
@@ -66,23 +72,39 @@ def settle_parameters(program: Program, stored: Stored) -> None:
             var.stop_gradient, var.stopped_by = True, Stop("detach()")
 
 
-def _recomputed(program: Program, weights: dict[str, Variable]) -> dict[Variable, Operator]:
-    """What each pass assigns and only then reads is a result, though Paddle keeps it: `weight_norm`'s weight is one."""
+def _recomputed(program: Program, weights: dict[str, Variable]) -> dict[Variable, list[Variable]]:
+    """What each pass assigns and only then reads is a result, though Paddle keeps it: `weight_norm`'s weight is one.
+
+    Each comes with the results of the ops that assign it.
+    """
+    results: dict[str, list[Variable]] = {}
     read: set[str] = set()
-    copies: dict[str, Operator] = {}
-    for op in program.global_block().ops if weights else ():
-        if op.role != "forward" or op.type in INPUT_OPS:
-            continue
-        reads, writes = reads_and_writes(op) if op.blocks or op.type in _COPIES else (op.input_names, [])
-        read.update(reads)
-        if op.type in _COPIES:
-            copies.update((name, op) for name in writes if name in weights and name not in read)
-    return {weights[name]: op for name, op in copies.items() if name in read}
+    read_first: set[str] = set()
+
+    def scan(block: Block, assigned: set[str]) -> None:
+        for op in block.ops:
+            if op.role != "forward" or op.type in INPUT_OPS:
+                continue
+            for inner in op.blocks:  # it may not run, so what it assigns counts only inside it
+                scan(program.blocks[inner], set(assigned))
+            if op.blocks and not op.type.startswith("pd_op."):  # Paddle 2 lists there whatever the blocks use
+                continue
+            reads, writes = reads_and_writes(op) if op.type in _COPIES else (op.input_names, [])
+            for name in filter(weights.__contains__, reads):
+                (read if name in assigned else read_first).add(name)
+            for name in filter(weights.__contains__, writes):
+                assigned.add(name)
+                results.setdefault(name, []).extend(map(block.var, op.output_names))
+
+    if weights:
+        scan(program.global_block(), set())
+    return {weights[name]: found for name, found in results.items() if name in read - read_first}
 
 
 def _flat_buffers(program: Program, unread: list[Variable]) -> set[str]:
     """A recurrent layer has one more parameter, as long as all its others together: the memory that they share."""
-    buffers = [var for var in unread if var.name.endswith(".w_0") and len(var.shape or ()) == 1]
+    layers = Counter(var.name.rpartition(".")[0] for var in unread)
+    buffers = [var for var in unread if layers[var.name.removesuffix(".w_0")] == 1 and len(var.shape or ()) == 1]
     lists: dict[str, list[str]] = {}
     sizes: dict[tuple[str, ...], int] = {}
     for op in program.all_ops() if buffers else ():

@@ -32,6 +32,8 @@ class Weights:
     def add_found(self, program_file: File, files: list[File]) -> None:
         """Of the files that came with a program, take those that belong to it."""
         files = [file for file in files if self.is_tensor_file(file) or _weight_kind(file)]
+        if self.program.capture:  # a checkpoint that lies beside a step is of another moment of its training
+            files = [file for file in files if _weight_kind(file) is not Kind.SAFETENSORS]
         home = program_file.path.parent
         beside = [file for file in files if file.path.parent == home]
         tensors = [file for file in beside if self.is_tensor_file(file)] or list(filter(self.is_tensor_file, files))

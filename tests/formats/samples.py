@@ -23,6 +23,16 @@ def folder(name):
     return {path.name: path.read_bytes() for path in sorted((DATA / name).iterdir())}
 
 
+def packed(name):
+    """The files of an archive that tests/oracle/pack_files.py wrote, by path."""
+    with tarfile.open(DATA / name) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
+
+
+def under(files, folder):
+    return {path.removeprefix(f"{folder}/"): data for path, data in files.items() if path.startswith(f"{folder}/")}
+
+
 def refusal(files):
     """The message with which these uploads are refused."""
     with pytest.raises(FormatError) as caught:

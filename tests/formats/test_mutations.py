@@ -8,7 +8,7 @@ import pytest
 
 from framework.formats import load, load_files, to_bytes
 from framework.ir import FormatError
-from tests.formats.samples import DATA, content, folder, tarred, zipped
+from tests.formats.samples import DATA, content, folder, packed, tarred, zipped
 from tests.formats.test_saved import full_program, members
 
 ROUNDS = int(os.environ.get("STOPGRAD_FUZZ_ROUNDS", "120"))
@@ -24,6 +24,7 @@ TARGETS = {
     "printed": (content("paddle1_printed_with_details.txt"), {}),
     "tensors": (content("paddle2_export/inference.pdiparams"), MODEL),
     "pickle": (content("state_dicts/nested.pdparams"), {"m": content("paddle3_jit_frozen.json")}),
+    "safetensors": (packed("checkpoints.tar.xz")["paddle3/plain.safetensors"], MODEL),
     "npz": (content("paddle2_arrays.npz"), MODEL),
     "zip": (zipped(folder("paddle3_export")), {}),
     "tar": (tarred(folder("paddle1_export"), "w"), {}),

@@ -1,6 +1,7 @@
 """Save one model's weights in each way that Paddle 2.6 and 3.3 offer, for tests/formats/test_checkpoints.py.
 
-    python checkpoints.py FOLDER
+    python checkpoints.py FOLDER/paddleN
+    python pack_files.py FOLDER ../data/formats/checkpoints.tar.xz
 
 `export` holds the program with other weights. `trained` and `truth.npz` are the same after `set_state_dict`.
 """
@@ -77,6 +78,8 @@ if __name__ == "__main__":
     paddle.jit.save(exported, str(folder / "export/m"), SPEC)
     for name, saved in checkpoints():
         paddle.save(saved, str(folder / f"{name}.pdparams"))
+    if paddle.__version__ >= "3":
+        paddle.save(built().state_dict(), str(folder / "plain.safetensors"), safetensors=True)
     exported.set_state_dict(paddle.load(str(folder / "reordered.pdparams")))
     paddle.jit.save(exported, str(folder / "trained/m"), SPEC)
     held = [tensor for tensor in exported.state_dict().values() if tensor.dtype == paddle.float32]

@@ -1,6 +1,7 @@
-"""Save healthy models in each way that Paddle 2.6 and 3.3 offer, for tests/formats/test_saved_models.py.
+"""Save small models in each way that Paddle 2.6 and 3.3 offer, for tests/formats/test_saved_models.py.
 
-    python saved_models.py FOLDER [TEXT]
+    python saved_models.py FOLDER/paddleN [TEXT]
+    python pack_files.py FOLDER ../data/formats/saved_models.tar.xz
 
 Each case's folder gets the program, its weights, its feeds and `truth.txt`: the loss, and how many weights Paddle trains.
 """
@@ -50,6 +51,17 @@ def image(layer):
     return nn.Sequential(nn.Unflatten(2, [2, 2]), layer)
 
 
+def recurrent(cell):
+    return nn.RNN(weight_norm(cell, "weight_hh"))
+
+
+class Cut(nn.Layer):
+    def forward(self, x):
+        x = paddle.tanh(x)
+        x.stop_gradient = True
+        return x
+
+
 def output(pair):
     return pair[0]
 
@@ -69,6 +81,7 @@ MODELS = {
     "weight_norm_whole": lambda: Net(weight_norm(nn.Linear(4, 4), dim=None)),
     "weight_norm_conv": lambda: Net(weight_norm(nn.Conv1D(3, 2, 2)), weight_norm(nn.Conv1DTranspose(2, 2, 2), dim=1)),
     "weight_norm_attr": lambda: Net(nn.Linear(4, 4, weight_attr=static.WeightNormParamAttr(dim=0))),
+    "weight_norm_loop": lambda: Net(recurrent(nn.LSTMCell(4, 2)), pick=output),
     "spectral_norm": lambda: Net(spectral_norm(nn.Linear(4, 4))),
     "spectral_norm_conv": lambda: Net(image(spectral_norm(nn.Conv2D(3, 2, 2), n_power_iterations=2))),
     "spectral_norm_layer": lambda: Net(OldSpectralNorm()),
@@ -259,6 +272,12 @@ TRAININGS = {
 }  # fmt: skip
 CASES = {f"{model}-{name}": (MODELS[model], route) for model in MODELS for name, route in ROUTES.items()}
 CASES |= {f"plain-{name}": (MODELS["plain"], route) for name, route in TRAININGS.items()}
+CASES |= {
+    f"cut-{name}": (lambda: Net(Cut(), weight_norm(nn.Linear(4, 4))), ROUTES[name])
+    for name in ("to_static", "to_static_infer", "to_static_train")
+}
+for name in ("weight_norm_loop-to_static_train", "weight_norm_loop-train") if PIR else ():
+    del CASES[name]  # Paddle 3.3 crashes as it differentiates this loop
 
 if __name__ == "__main__":
     for name, (build, route) in CASES.items():
