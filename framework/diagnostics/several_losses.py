@@ -44,7 +44,7 @@ def left_to_other_losses(graph: Graph, loss: Value) -> set[str]:
         node: value.name
         for node in graph.nodes
         if node.op.role == "optimize"
-        for value in node.reads.get("Param") or node.reads.get("param", ())
+        for value in node.reads.get("Param") or node.reads.get("param") or ()
         if value
     }
     if not updates:

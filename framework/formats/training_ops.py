@@ -11,7 +11,7 @@ def unscaled_loss(program: Program) -> str | None:
     """Mixed precision differentiates the loss times a large factor, and divides the gradients by it again."""
     ops = program.global_block().ops if program.loss else []
     unscaling = (op for op in ops if "check_finite_and_unscale" in op.type)
-    factors = {name for op in unscaling for name in op.inputs.get("Scale") or op.inputs.get("scale", ())}
+    factors = {name for op in unscaling for name in op.inputs.get("Scale") or op.inputs.get("scale") or ()}
     for op in ops if factors else ():
         operands = op.input_names
         if program.loss in op.output_names and len(operands) == 2 and operands[1] in factors:

@@ -24,8 +24,9 @@ DIALECTS = ("paddle1", "paddle2", "paddle3")
         ("paddle2", "missing", "dequantize gelu_grad while_grad"),
         ("paddle3", "maker", "pd_op.matmul pd_op.batch_norm_ pd_op.tanh_grad pd_op.add_n pd_op.expand"),
         ("paddle3", "maker", "builtin.combine builtin.split builtin.slice pd_op.if pd_op.while pd_op.fetch"),
+        ("paddle3", "maker", "builtin.shadow_output"),  # A result of to_static, as a fetch is of an export.
         ("paddle3", "empty", "pd_op.arange pd_op.argmax pd_op.diag_embed pd_op.full_like pd_op.adam_"),
-        ("paddle3", "empty", "pd_op.data pd_op.feed builtin.parameter builtin.constant builtin.shadow_output cf.yield"),
+        ("paddle3", "empty", "pd_op.data pd_op.feed builtin.parameter builtin.constant cf.yield"),
         ("paddle3", "missing", "pd_op.fc pd_op.gelu_grad pd_op.fused_conv2d_add_act"),
     ],
 )
