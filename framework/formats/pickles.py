@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from framework.formats.arrays import from_bytes
-from framework.formats.state_dicts import Entry, StateDict
+from framework.formats.state_dicts import SavedWeight, StateDict
 from framework.ir import FormatError
 
 _NAMES = "StructuredToParameterName@@"
@@ -69,8 +69,10 @@ def read_state_dicts(content: bytes) -> list[StateDict]:
         for key, big in state.get(_SLICES, {}).items():
             found[key] = np.concatenate([found.pop(part) for part in big["slices"]]).reshape(big["OriginShape"])
         names = {key: name for key, name in state.get(_NAMES, {}).items() if isinstance(name, str)}
-        entries = [Entry(str(key), names.get(key, str(key)), array) for key, array in found.items()]
-        entries += [Entry(str(key), value[0], decode(value[1])) for key, value in state.items() if _is_tensor(value)]
+        entries = [SavedWeight(str(key), names.get(key, str(key)), array) for key, array in found.items()]
+        entries += [
+            SavedWeight(str(key), value[0], decode(value[1])) for key, value in state.items() if _is_tensor(value)
+        ]
         states += [entries] if entries else []
     return states
 

@@ -14,29 +14,31 @@ from typing import Any, NamedTuple
 _NUMBERED = re.compile(r"(.+)_(\d+)\.[wb]_\d")
 
 
-class Entry(NamedTuple):
+class SavedWeight(NamedTuple):
     key: str
     name: str  # the inner name, or the key again where the file has no other
     array: Any  # None for an array of text or objects
 
 
-StateDict = list[Entry]
+StateDict = list[SavedWeight]
 
 
 def keyed(arrays: Mapping[str, Any]) -> StateDict:
-    return [Entry(key, key, array) for key, array in arrays.items()]
+    return [SavedWeight(key, key, array) for key, array in arrays.items()]
 
 
-def by_structured_name(state: StateDict, structured: Mapping[str, str]) -> dict[str, Entry]:
+def by_structured_name(state: StateDict, structured: Mapping[str, str]) -> dict[str, SavedWeight]:
     """`structured` gives the variable of each structured name."""
     return {structured[entry.key]: entry for entry in state if entry.key in structured}
 
 
-def by_inner_name(state: StateDict, structured: Mapping[str, str], variables: Collection[str]) -> dict[str, Entry]:
+def by_inner_name(
+    state: StateDict, structured: Mapping[str, str], variables: Collection[str]
+) -> dict[str, SavedWeight]:
     """Where both sides have structured names, they must agree, but for a wrapper around the model on one side."""
     places = {name: key for key, name in structured.items()}
 
-    def agrees(entry: Entry) -> bool:
+    def agrees(entry: SavedWeight) -> bool:
         ours, theirs = f".{places.get(entry.name, entry.key)}", f".{entry.key}"
         return entry.key == entry.name or ours.endswith(theirs) or theirs.endswith(ours)
 

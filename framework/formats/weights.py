@@ -10,7 +10,7 @@ from framework.formats.errors import FileError, reading
 from framework.formats.files import File
 from framework.formats.kinds import Kind, binary_kind, kind_by_name, kind_of
 from framework.formats.parameters import FEED_OPS, Stored
-from framework.formats.state_dicts import Entry, StateDict
+from framework.formats.state_dicts import SavedWeight, StateDict
 from framework.ir import FormatError, Program, Variable
 
 # Of two values for one variable, the later kind's wins.
@@ -130,14 +130,14 @@ class Weights:
             self.mismatches[file] = reason
         return len(chosen)
 
-    def _choose(self, file: File, matches: list[dict[str, Entry]]) -> dict[str, Entry]:
+    def _choose(self, file: File, matches: list[dict[str, SavedWeight]]) -> dict[str, SavedWeight]:
         """Of state dicts for the same variables, such as a model and its moving average, take the best fit."""
 
-        def fit(match: dict[str, Entry]) -> tuple[bool, int, int]:
+        def fit(match: dict[str, SavedWeight]) -> tuple[bool, int, int]:
             fits = all(_fits(self.persistable[name], entry.array) for name, entry in match.items())
             return fits, len(match), sum(name == entry.name for name, entry in match.items())
 
-        chosen: dict[str, Entry] = {}
+        chosen: dict[str, SavedWeight] = {}
         rival = None
         for match in sorted(matches, key=fit, reverse=True):
             if chosen.keys().isdisjoint(match):
