@@ -21,7 +21,7 @@ _CURES = {
     "a write through a view": "Index once, as in z[i, j] = x: Paddle forgets the history of z[i][j] = x.",
     "paddle.grad() without create_graph=True": "Pass create_graph=True to paddle.grad.",
     "paddle.grad() through to_static": "A to_static function has no second derivative. Leave the part that "
-    "paddle.grad goes through in dynamic mode, or convert the whole function that calls paddle.grad.",
+    "paddle.grad goes through in dynamic mode.",
     **dict.fromkeys(("set_value()", "copy_()"), "Use the tensor itself, or paddle.assign(x), which keeps its history."),
     **dict.fromkeys((".item()", "float()", ".numpy()", ".tolist()"), _KEEP),
 }

@@ -57,14 +57,22 @@ def test_imports_point_one_way():
         top, part, *_ = (*name.split("."), "")
         part = part if part in RANK else "__init__"
         is_upward = top == "framework" and part != part_of(path) and RANK[part] >= RANK[part_of(path)]
-        if is_upward or top in ("paddle", "streamlit", "stopgrad", "panels"):
+        if (
+            is_upward
+            or top in ("streamlit", "stopgrad", "panels")
+            or (top == "paddle" and "paddlepaddle" not in path.parts)
+        ):
             wrong.append(f"{path.name} imports {name}")
     assert not wrong
 
 
-def test_the_probe_needs_only_torch_and_numpy_on_python_3_10():
+def test_the_probe_needs_only_its_framework_and_numpy_on_python_3_10():
     probe = {path: tree for path, tree in FRAMEWORK.items() if part_of(path) == "probe"}
-    assert {name.partition(".")[0] for _, name in imports(probe)} - sys.stdlib_module_names == {"torch", "numpy"}
+    assert {name.partition(".")[0] for _, name in imports(probe)} - sys.stdlib_module_names == {
+        "torch",
+        "paddle",
+        "numpy",
+    }
     assert all(ast.parse(path.read_text(), feature_version=(3, 10)) for path in probe)
 
 
@@ -104,6 +112,7 @@ def test_torchs_private_names_are_in_one_module():
         path: tree
         for path, tree in FRAMEWORK.items()
         if part_of(path) in ("ops", "tracing", "measure", "runtime", "probe") and path.name != "private.py"
+        if path.parent.name != "paddlepaddle"
     }
     wrong = [name for _, name in imports(users) if name.startswith("torch") and "._" in name]
     wrong += [

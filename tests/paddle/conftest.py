@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,21 @@ class Paddle:
 
 
 @pytest.fixture(scope="session", params=PYTHONS or [ABSENT])
-def paddle(request, tmp_path_factory):
-    command = [request.param, str(Path(__file__).with_name("in_paddle.py"))]
+def python(request):
+    return request.param
+
+
+def serving(python, script, folders):
+    command = [python, str(Path(__file__).with_name(script)), os.pathsep.join(sys.path)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield Paddle(process, tmp_path_factory)
+        yield Paddle(process, folders)
+
+
+@pytest.fixture(scope="session")
+def paddle(python, tmp_path_factory):
+    yield from serving(python, "in_paddle.py", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def dynamic(python, tmp_path_factory):
+    yield from serving(python, "in_dynamic_mode.py", tmp_path_factory)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from framework.diagnostics.analysis import Analysis
@@ -10,9 +11,10 @@ from framework.diagnostics.repair import try_clearing
 from framework.diagnostics.rule import Rule, cut_findings
 from framework.diagnostics.run_cuts import cut_off
 from framework.ir import words
+from framework.probe.records import CRASH
 
 if TYPE_CHECKING:
-    from framework.diagnostics.run_analysis import RunAnalysis
+    from framework.diagnostics.run_analysis import Iteration, RunAnalysis
 
 RULE = Rule(
     "loss-has-no-gradient",
@@ -29,19 +31,21 @@ RULE = Rule(
     "only hides it: remove the no_grad, detach() or round trip through numpy that is blamed.",
 )
 
+_NOTHING = "no gradient, and no other parameter does"
+_FEWEST_IDLE = 5  # steps
+
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
     if not analysis.nothing_learns:
         return
-    nothing = "no gradient, and no other parameter does"
-    yield from cut_findings(RULE, analysis, analysis.cut_off, f"gets {nothing}", f"get {nothing}")
+    yield from cut_findings(RULE, analysis, analysis.cut_off, f"gets {_NOTHING}", f"get {_NOTHING}")
     if analysis.cut_off:
         return
     if analysis.loss and analysis.loss_is_constant:
         names, producer = [value.name for value in analysis.learners], analysis.loss.value.producer
         library = analysis.program.dialect.wording.terms.library
         yield RULE.finding(
-            words.subject(names, f"gets {nothing}", f"get {nothing}"),
+            words.subject(names, f"gets {_NOTHING}", f"get {_NOTHING}"),
             producer.op if producer else None,
             detail="the loss is not computed from any trainable parameter",
             help=f"No toggle helps. Compute the loss from the model's output, with {library}'s own ops.",
@@ -73,42 +77,56 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
-    failure = run.failure(RULE)
-    nothing = "no gradient, and no other parameter does"
-    if failure is None:
-        if not run.had_gradient:
-            yield from cut_off(run, check, run.starved, f"gets {nothing}", f"get {nothing}")
-        elif run.is_over:  # another backward call trains something else
-            yield from cut_off(run, check, run.starved, "never gets a gradient", "never get a gradient")
+    if failure := run.failure(RULE):
+        iteration = run.iterations.get(failure.graph or -1)
+        yield _explained(run, iteration, "backward() raises", failure.site, failure.step)
         return
-    iteration, raised = run.iterations.get(failure.graph or -1), [(failure.site, "backward() raises here")]
+    if not run.had_gradient:
+        found = [*cut_off(run, check, run.starved, f"gets {_NOTHING}", f"get {_NOTHING}")]
+    else:  # another backward call trains something else
+        found = [
+            *cut_off(run, check, run.starved if run.is_over else set(), "never gets a gradient", "never get a gradient")
+        ]
+    yield from found
+    crash = next((each for each in run.tables.failures if each.type == CRASH), None)
+    if not found and crash and (iteration := run.iterations.get(crash.graph or -1)):
+        for each in cut_off(run, check, run.trainable, f"gets {_NOTHING}", f"get {_NOTHING}", iteration):
+            yield replace(each, detail=f"{each.detail}; backward() crashes there: {crash.message}")
+    elif not found and (iteration := _in_vain(run)):
+        yield _explained(run, iteration, "backward() does nothing", iteration.seen.site, iteration.step)
+
+
+def _in_vain(run: RunAnalysis) -> Iteration | None:
+    """Paddle takes a loss that has no history without a word. Now and then that is meant, as for an empty batch."""
+    idle = [each for each in run.iterations.values() if not each.seen.values[each.seen.loss].live]
+    last = run.history.updates[-_FEWEST_IDLE:]
+    has_stopped = len(last) == _FEWEST_IDLE and not any((each.gradient > 0).any() for each in last)
+    if run.had_gradient:
+        return idle[0] if idle and run.is_over and has_stopped else None
+    return idle[0] if idle and run.is_long(run.header.backward_calls, 1) else None
+
+
+def _explained(run: RunAnalysis, iteration: Iteration | None, what: str, site: int | None, step: int) -> Diagnostic:
     used = {each.weight for each in iteration.seen.values if each.weight is not None} if iteration else set()
-    if iteration and used and used.isdisjoint(run.trainable):
-        site = run.tables.weights[max(used)].frozen_at
-        is_adapter = run.via(site) in ("peft.from_pretrained", "peft.load_adapter")
-        yield run.finding(
+    if iteration and used and not any(each.live for each in iteration.seen.values if each.weight is not None):
+        frozen_at = run.tables.weights[max(used)].frozen_at
+        is_adapter = run.via(frozen_at) in ("peft.from_pretrained", "peft.load_adapter")
+        return run.finding(
             RULE,
-            "backward() raises, because every parameter that the loss depends on is frozen",
-            failure.site if site is None else site,
-            failure.step,
-            raised,
+            f"{what}, because every parameter that the loss depends on is frozen",
+            site if frozen_at is None else frozen_at,
+            step,
+            [(site, f"{what} here")],
             used,
             detail=f"{run.subject(used, 'has', 'have')} {run.say.frozen_flag}",
             help="Pass is_trainable=True: peft loads an adapter for inference otherwise."
             if is_adapter
             else f"If some should learn, {run.say.unfreeze.format('them')}.",
         )
-    elif iteration and (
-        found := [*cut_off(run, check, used & run.trainable, f"gets {nothing}", f"get {nothing}", iteration)]
+    for found in (
+        cut_off(run, check, used & run.trainable, f"gets {_NOTHING}", f"get {_NOTHING}", iteration) if iteration else ()
     ):
-        yield from found[:1]
-    else:
-        advice = f"Compute the loss from the model's output with {run.say.library}'s own ops, and outside no_grad."
-        advice += "" if iteration else f" To see the cut, run: {run.command_to_trace(failure.step)}"
-        yield run.finding(
-            RULE,
-            "backward() raises, because the loss depends on no trainable parameter",
-            failure.site,
-            failure.step,
-            help=advice,
-        )
+        return found
+    advice = f"Compute the loss from the model's output with {run.say.library}'s own ops, and outside no_grad."
+    advice += "" if iteration else f" To see the cut, run: {run.command_to_trace(step)}"
+    return run.finding(RULE, f"{what}, because the loss depends on no trainable parameter", site, step, help=advice)

@@ -10,7 +10,7 @@ from typing import Any
 import paddle
 from paddle import Tensor, nn
 from paddle.autograd import PyLayer
-from paddle.jit.dy2static.program_translator import StaticFunction
+from paddle.jit.dy2static.program_translator import ProgramTranslator, StaticFunction
 from paddle.nn.clip import ClipGradBase
 from paddle.optimizer import Optimizer
 from paddle.optimizer.lr import LRScheduler
@@ -212,7 +212,7 @@ class PaddleAttachment(Attachment):
         tracer, outer, site = self.tracer, self.tracer.converted_at, self._converted_at.get(function)
         tracer.converted_at = self.watcher.sites.here() if site is None else site
         try:
-            if self.looks_into_static or not paddle.jit.dy2static.ProgramTranslator().enable_to_static:
+            if self.looks_into_static or not ProgramTranslator().enable_to_static:
                 tracer.converted_at = tracer.converted_at if self.looks_into_static else None
                 return function.dygraph_function(*args, **kwargs)
             modules = [
