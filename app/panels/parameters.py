@@ -18,6 +18,7 @@ _STATES = {
     "zero": ("warning", "always zero"),
     "learns": ("good", "gets a gradient"),
     "frozen": ("neutral", "none: frozen"),
+    "statistic": ("neutral", "none: a statistic"),
 }
 
 

@@ -42,7 +42,7 @@ class Analysis:
     def __init__(self, graph: Graph, loss: Loss | None, stopped: Set[Variable], thresholds: Thresholds) -> None:
         self.program, self.graph, self.loss, self.stopped = graph.program, graph, loss, stopped
         self.thresholds = thresholds
-        self.reach = Reach(graph, [loss.value] if loss else [], stopped)
+        self.reach = Reach(graph, [*(loss.heads or [loss.value])] if loss else [], stopped)
         self.numbers: Measurements | None = None  # set before any rule runs, by whoever has run the step
         self.rerun: Rerun | None = None  # if it can run the step again
         self.failures: list[EnforceNotMet] = []  # checks of ops that failed, before or during a run
@@ -74,6 +74,13 @@ class Analysis:
     @property
     def ancestors(self) -> set[Value]:
         return self.reach.ancestors
+
+    @cached_property
+    def is_export(self) -> bool:
+        """The program was saved for inference, and the loss is ours."""
+        if self.loss is None or not self.program.fetches or not (self.loss.heads or self.loss.is_stand_in):
+            return False
+        return all(op.role == "forward" for op in self.program.global_block().ops)
 
     @cached_property
     def gradient_of(self) -> dict[Value, Stats]:
@@ -123,7 +130,7 @@ class Analysis:
 
     @cached_property
     def routes(self) -> Routes:
-        return Routes(self.reach.targets[0], self.stopped)
+        return Routes(self.reach.targets, self.stopped)
 
     @cached_property
     def nothing_learns(self) -> bool:
@@ -133,12 +140,28 @@ class Analysis:
     def cut_off(self) -> list[CutOff]:
         by_cause: dict[Hashable, CutOff] = defaultdict(CutOff)
         for value in self.learners:
-            if value not in self.nonzero and value in self.ancestors and (cut := self.routes.first_cut(value)):
-                group = by_cause[cut.cause]
+            if value not in self.nonzero and value in self.ancestors and (cut := self.blamed_cut(value)):
+                # An export repeats a layer's op, such as a fused one, and no source line tells the copies apart.
+                by_type = self.is_export and cut.op and cut.kind is not CutKind.FLAG and not cut.quantises
+                group = by_cause[cut.op.type if by_type and cut.op else cut.cause]
                 group.parameters.append(value)
                 if cut not in group.cuts:
                     group.cuts.append(cut)
         return sorted(by_cause.values(), key=lambda group: group.cut.order)
+
+    def blamed_cut(self, value: Value) -> Cut | None:
+        """The first on its way to the loss. An export's quantisation is meant, so it hides no later cut."""
+        first = self.routes.first_cut(value)
+        if first is None or not (first.quantises and self.is_export):
+            return first
+
+        def is_own(cut: Cut) -> bool:
+            node = cut.value.producer
+            if cut.kind is not CutKind.FLAG or node is None or cut.value.var.stopped_by:
+                return cut.kind is not CutKind.ZERO and not cut.quantises
+            return any(each.var not in self.stopped for each in node.grad_inputs)  # else it is inherited
+
+        return next(filter(is_own, self.routes.cuts(value)), first)
 
     @cached_property
     def loss_is_constant(self) -> bool:

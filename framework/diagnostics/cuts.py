@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from framework.backward.values import Node, Value
 from framework.ir import GradState, Operator, Variable, words
+from framework.ops.meaning import Meaning
 
 
 class CutKind(enum.Enum):
@@ -36,12 +37,22 @@ class Cut:
         return self.value.order
 
     @property
+    def quantises(self) -> bool:
+        node = self.value.producer
+        return self.kind is CutKind.NON_DIFFERENTIABLE and node is not None and node.info.means(Meaning.QUANTISES)
+
+    @property
+    def cost(self) -> int:
+        """A quantised model has such an op on every path, so one is no reason to blame another path."""
+        return 1 if self.quantises else self.kind.value
+
+    @property
     def cause(self) -> Hashable:
-        """Cuts that one op or one statement made are one cause."""
+        """Cuts that one op, one statement or the quantising of the model made are one cause."""
         stop = self.value.var.stopped_by
         if self.kind is CutKind.FLAG:
             return stop.group if stop and stop.group else self.value.var
-        return self.kind, self.op
+        return Meaning.QUANTISES if self.quantises else (self.kind, self.op)
 
     def __str__(self) -> str:
         node, var = self.value.producer, self.value.var
@@ -73,13 +84,13 @@ class _Route:
 
 
 class Routes:
-    """For each ancestor of `target`, its data path to it that is the easiest to repair."""
+    """For each ancestor of `targets`, its data path to one of them that is the easiest to repair."""
 
-    def __init__(self, target: Value, stopped: Set[Variable]) -> None:
+    def __init__(self, targets: Iterable[Value], stopped: Set[Variable]) -> None:
         self.stopped = stopped
-        self._routes = {target: _Route(0, None, None, None)}
-        tie = itertools.count(1)
-        pending = [(0, 0, target)]
+        self._routes = {target: _Route(0, None, None, None) for target in targets}
+        tie = itertools.count()
+        pending = [(0, next(tie), target) for target in self._routes]
         while pending:
             cost, _, value = heapq.heappop(pending)
             route, node = self._routes[value], value.producer
@@ -91,7 +102,7 @@ class Routes:
             for source in node.data:
                 longer = _Route(cost, value, first, route.first_zero)
                 if cut := op_cut(source, node, value):
-                    longer.cost += cut.kind.value * source.is_float  # among integers the path is cut already
+                    longer.cost += cut.cost * source.is_float  # among integers the path is cut already
                     if cut.kind is CutKind.ZERO:
                         longer.first_zero = cut
                     else:

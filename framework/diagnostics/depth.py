@@ -46,10 +46,8 @@ def is_bias(value: Value, node: Node) -> bool:
 
 def descents(analysis: Analysis) -> dict[Value, Descent]:
     """Every value with a finite gradient. One that is zero continues its parent's path."""
-    gradients, loss = analysis.gradient_of, analysis.loss
-    if loss is None or loss.value not in gradients:
-        return {}
-    found = {loss.value: Descent(loss.value, gradients[loss.value].norm, 0, None, None)}
+    gradients, targets = analysis.gradient_of, analysis.reach.targets
+    found = {value: Descent(value, gradients[value].norm, 0, None, None) for value in targets if value in gradients}
     for node in reversed(analysis.graph.nodes):
         parent = max(
             (found[value] for value in node.grad_outputs if value in found), key=lambda d: d.norm, default=None

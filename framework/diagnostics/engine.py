@@ -8,6 +8,7 @@ from typing import Any
 from framework.backward.graph import Graph
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Thresholds
+from framework.diagnostics.doubts import in_better_mode
 from framework.diagnostics.judge import Diagnosis, judge
 from framework.diagnostics.report import Report
 from framework.ir import (
@@ -97,12 +98,16 @@ def _measure(analysis: Analysis, feed: Mapping[str, Any], device: Place, progres
     try:
         step = TrainingStep(analysis.reach, feed, device)
         replay = Replay(step, progress)
+        replay = in_better_mode(analysis, replay) if analysis.is_export else replay
         analysis.numbers, analysis.rerun = replay.measurements, replay
     except (UnimplementedError, ResourceExhaustedError) as error:
         return error.message
     except EnforceNotMet as error:
-        if any(-1 in (analysis.program.var(name).shape or ()) for name in analysis.program.random_values - {*feed}):
+        made_up = [*map(analysis.program.var, analysis.program.random_values - {*feed})]
+        if any(-1 in (var.shape or ()) for var in made_up):
             return f"the run failed on random feeds, whose sizes are a guess: {error.message}"
+        if made_up and analysis.is_export:
+            return f"the run failed on random values: {error.message}"
         error.op = step.original(error.op) if step else error.op
         analysis.failures.append(error)
         return "an op failed its checks"

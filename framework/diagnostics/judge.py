@@ -9,6 +9,8 @@ from framework.backward.order import grad_op_types
 from framework.backward.values import Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic, Thresholds
+from framework.diagnostics.doubts import with_doubts
+from framework.diagnostics.heads import is_statistic
 from framework.diagnostics.loss import choose_loss
 from framework.diagnostics.report import ParameterState, Report, Subject
 from framework.diagnostics.rule import rules
@@ -26,7 +28,10 @@ class Diagnosis:
     def of(cls, report: Report, subject: Subject, graph: Graph | None = None) -> Diagnosis:
         """For a report that has lost its analysis. No rule runs again."""
         graph = graph or Graph(subject.program)
-        analysis = Analysis(graph, choose_loss(graph, report.loss), subject.stopped, Thresholds())
+        loss = choose_loss(graph, None) if subject.program.fetches else None
+        if loss is None or not loss.heads or not {*loss.notes} <= {*report.notes}:  # the user named it
+            loss = choose_loss(graph, report.loss)
+        analysis = Analysis(graph, loss, subject.stopped, Thresholds())
         analysis.numbers = report.numbers
         return cls(report, analysis)
 
@@ -46,6 +51,7 @@ def judge(analysis: Analysis, why_no_numbers: str = "nothing was measured") -> R
             analysis.skip(rule.code, why_no_gradients)
         else:
             found += check(analysis)
+    found = with_doubts(analysis, found)
     return Report(
         loss=analysis.loss.name if analysis.loss else None,
         ops=sum(len(block.ops) for block in program.blocks),
@@ -71,7 +77,7 @@ def _state(analysis: Analysis, value: Value) -> ParameterState:
         stats = analysis.gradient_of.get(value)
         return ParameterState(True, "learns" if value in analysis.nonzero else "zero", stats.norm if stats else None)
     if value.var in analysis.stopped:
-        return ParameterState(False, "frozen")
+        return ParameterState(False, "statistic" if is_statistic(value) else "frozen")
     if value in reach.intended:
         return ParameterState(False, "error")
     return ParameterState(False, "blocked" if value in analysis.ancestors else "unused")

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from framework.backward.graph import Graph
-from framework.backward.reach import INTENDED, Reach, ancestors
 from framework.backward.values import Value
-from framework.ir import GradState, InvalidArgumentError, Variable
+from framework.diagnostics.heads import heads_of, is_a_loss
+from framework.ir import GradState, InvalidArgumentError, Variable, words
 
 
 @dataclass(frozen=True)
 class Loss:
     value: Value
     reason: str = ""  # why it was taken; empty if the user named it, in the call or in the program
+    heads: tuple[Value, ...] = ()  # of an export: `value`, and the others that the stand-in loss adds to it
 
     @property
     def name(self) -> str:
@@ -23,12 +24,15 @@ class Loss:
     @property
     def is_stand_in(self) -> bool:
         """The variable is a model's output, and a weighted sum of it stands in for a loss."""
-        return self.value.var.shape is not None and not self.value.var.is_scalar
+        return len(self.heads) > 1 or (self.value.var.shape is not None and not self.value.var.is_scalar)
 
     @property
     def notes(self) -> list[str]:
         notes = [f"The loss is '{self.name}': {self.reason}."] if self.reason else []
-        if self.is_stand_in:
+        if self.heads[1:]:
+            names = words.listing([head.name for head in self.heads])
+            notes.append(f"This export has several heads, so a seeded weighted sum of {names} stands in for the loss.")
+        elif self.is_stand_in:
             notes.append(f"'{self.name}' is not a scalar, so a seeded weighted sum of it stands in for the loss.")
         return notes
 
@@ -78,17 +82,12 @@ def _is_metric(value: Value) -> bool:
 
 
 def _among_fetches(graph: Graph) -> Loss:
-    """An export often ends in argmax or NMS, which nobody would train through: take the scores before them."""
     fetches = [graph.value(name) for name in graph.program.fetches]
-    first = Loss(fetches[0], "it is the first fetch")
-    if not first.is_stand_in and first.value.is_float:
-        return first
-    learned = Reach(graph, [], frozenset()).downstream(graph.parameters, INTENDED)
-    for fetch in fetches:
-        if fetch in learned:
-            return first if fetch is first.value else Loss(fetch, "it is the first fetch that has a gradient")
-    before = learned & ancestors(fetches[:1])
-    scores = next((value for value in _outputs(graph) if value in before), None)
-    return (
-        Loss(scores, f"the fetch '{first.name}' is computed from it by ops that have no gradient") if scores else first
-    )
+    heads = [] if is_a_loss(fetches[0]) else heads_of(graph, fetches)
+    if not heads:
+        return Loss(fetches[0], "it is the first fetch")
+    if heads[0] not in fetches:
+        reason = "the fetches are computed from it by ops that have no gradient"
+    else:
+        reason = "it is the first fetch" + ("" if heads[0] is fetches[0] else " that has a gradient")
+    return Loss(heads[0], reason, tuple(heads))

@@ -17,7 +17,9 @@ from framework.measure.measurements import Measurements, json_number
 
 @dataclass(frozen=True)
 class ParameterState:
-    """`state` is one of: learns, zero, frozen, blocked, unused, error (behind an op without a grad maker)."""
+    """`state` is one of: learns, zero, frozen, blocked, unused, error (behind an op without a grad maker),
+    statistic (a running mean or variance, or a quantisation scale).
+    """
 
     gradient: bool
     state: str

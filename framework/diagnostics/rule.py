@@ -13,7 +13,7 @@ from textwrap import dedent
 from typing import Any
 
 from framework.diagnostics.analysis import Analysis, CutOff
-from framework.diagnostics.cuts import frontier
+from framework.diagnostics.cuts import CutKind, frontier
 from framework.diagnostics.diagnostic import Diagnostic, Severity
 from framework.diagnostics.repair import reopen
 from framework.ir import EnforceNotMet, InvalidArgumentError, Operator, OpRef, Source, Variable, words
@@ -72,14 +72,17 @@ def cut_findings(rule: Rule, analysis: Analysis, cut_off: list[CutOff], one: str
         cut, names = group.cut, group.names
         fix, advice = reopen(analysis, analysis.routes, group.cuts, _all_reached(group))
         detail = f"{cut}, and every path from {words.listing(names)} to the loss runs through it"
+        causes = {each.cause for each in group.cuts}
+        if cut.kind is not CutKind.FLAG and (alike := len({each.op for each in group.cuts}) - 1):
+            detail += f" or through one of {words.count(alike, 'op')} like it" if alike > 1 else " or an op like it"
         path = []
         if number < 50 and not analysis.is_trial:  # each of these costs a pass over the graph
-            start = next(value for value in group.parameters if analysis.routes.first_cut(value) == cut)
+            start = next(value for value in group.parameters if analysis.blamed_cut(value) == cut)
             path = [value.name for value in analysis.routes.path(start)]
             blockers = frontier(
                 group.parameters, analysis.ancestors, analysis.stopped, start in analysis.reach.intended
             )
-            if others := [*dict.fromkeys(each.value.name for each in blockers if each.cause != cut.cause)]:
+            if others := [*dict.fromkeys(each.value.name for each in blockers if each.cause not in causes)]:
                 detail += f" or through another cut, at {words.listing(others)}"
         yield rule.finding(
             words.subject(names, one, several),

@@ -57,7 +57,7 @@ def summary(report: Report) -> str:
     if any(each.code in _RAISING for each in report.findings):
         return f"{found}{ignored}. The backward call raises{unchecked}."
     states = Counter(state.state for state in report.parameters.values())
-    reached, total = states["learns"] + states["zero"], len(report.parameters) - states["frozen"]
+    reached, total = states["learns"] + states["zero"], len(report.parameters) - states["frozen"] - states["statistic"]
     frozen = f"; {states['frozen']} frozen" if states["frozen"] else ""
     return f"{found}{ignored}. {reached} of {total} trainable parameters get a gradient{frozen}{unchecked}."
 

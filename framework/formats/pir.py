@@ -30,6 +30,7 @@ _VARIADIC = {
     "cf.yield": (("inputs",), ()),
     "pd_op.if": (("cond",), ("outputs",)),
     "pd_op.while": (("cond", "inputs"), ("outputs",)),
+    "pd_op.pylayer": (("inputs",), ("outputs",)),
     "pd_op.fetch": (("x",), ("out",)),
 }
 _NAMED_BY = {

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from framework.backward.reach import Reach
 from framework.ir import words
@@ -38,9 +40,13 @@ class Replay:
         traced = trace_non_finite(step, ruined) if ruined or not math.isfinite(loss or 0) else []
         self.measurements = Measurements(stats, {v.key: each for v, each in gradients.items()}, loss, traced, notes)
 
-    def along(self, reach: Reach) -> Replay:
+    def along(
+        self, reach: Reach, feed: Mapping[str, Any] | None = None, batch_statistics: bool | None = None
+    ) -> Replay:
+        """The same step under other flags, on other feeds, or with batch norm in the other mode."""
         progress, total = self._progress, len(self.step.run.instructions)
-        step = TrainingStep(reach, self.step.feed, str(self.step.run.device))
+        batch_statistics = self.step.batch_statistics if batch_statistics is None else batch_statistics
+        step = TrainingStep(reach, {**self.step.feed, **(feed or {})}, str(self.step.run.device), batch_statistics)
         return Replay(step, progress and (lambda *_: progress(total, total)))  # it can be cancelled, as the others can
 
     def still_zero(self, parameters: list[str]) -> list[str]:
@@ -64,15 +70,25 @@ class Replay:
         if self._progress:
             self._progress(len(self.step.run.instructions), len(self.step.run.instructions))
 
-    def _notes(self, asked_scale: float, ruined: bool) -> list[str]:
+    @property
+    def made_up(self) -> list[str]:
+        """The feeds and weights whose values are our stand-ins."""
         step, program = self.step, self.step.program
-        made_up = [
+        return [
             name
             for name in step.run.inputs
             if name not in step.feed and program.global_block().var(name) is not step.seed
             if name in program.random_values or name not in program.values
         ]
+
+    def _notes(self, asked_scale: float, ruined: bool) -> list[str]:
+        step, made_up = self.step, self.made_up
         notes = [f"The numbers come from seeded random values for {words.listing(made_up)}."] if made_up else []
+        if step.batch_statistics:
+            notes.append(
+                "Batch norm was measured with the batch's statistics, as in training. "
+                "In the eval mode that the file has, the gradients are out of their useful range."
+            )
         if step.scale != asked_scale and not ruined:
             notes.append(
                 f"At the GradScaler's scale of {asked_scale:g} these gradients overflow, so it would skip the step "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,22 +12,41 @@ from framework.backward.reach import Reach
 from framework.backward.values import Value
 from framework.ir import FreshNames, Operator, Variable
 from framework.measure.readiness import forward_ops
+from framework.ops.describe import describe
 from framework.ops.lazy import torch
+from framework.ops.meaning import Meaning
 from framework.runtime.executor import Run
 from framework.runtime.places import Place, device_of
+from framework.runtime.random_values import concrete_shape
 from framework.runtime.runner import Observer, Values
+
+_TRAIN_MODE = {"is_test": False, "use_global_stats": False}
+FEWEST_SAMPLES = 8  # of a channel; fewer, as after a global pooling, are normalised to next to nothing
+
+
+def has_batch_statistics(op: Operator) -> bool:
+    """A batch norm in eval mode, whose input is large enough to give it statistics of its own."""
+    if not any(map(op.attrs.get, _TRAIN_MODE)) or not describe(op).means(Meaning.NORMALISES_BATCH):
+        return False
+    x, mean = (op.block.var((op.inputs.get(slot) or op.inputs[slot.lower()])[0]) for slot in ("X", "Mean"))
+    if not x.shape or not mean.shape:
+        return True
+    return math.prod(concrete_shape(x)) >= FEWEST_SAMPLES * math.prod(concrete_shape(mean))
 
 
 class TrainingStep:
     """`gradients` maps the original graph's values to variables of the copy. Calling it changes neither program.
 
     A step that was captured under a gradient scaler runs backward from `scale` and not from 1, as it did then:
-    without the scale, its float16 gradients would underflow.
+    without the scale, its float16 gradients would underflow. With `batch_statistics`, batch norm that was saved in
+    eval mode runs as it does in training.
     """
 
-    def __init__(self, reach: Reach, feed: Mapping[str, Any] | None = None, place: Place = "cpu") -> None:
+    def __init__(
+        self, reach: Reach, feed: Mapping[str, Any] | None = None, place: Place = "cpu", batch_statistics: bool = False
+    ) -> None:
         original = reach.graph.program
-        self.feed = dict(feed or {})
+        self.feed, self.batch_statistics = dict(feed or {}), batch_statistics
         self.program = original.clone()
         self._originals = dict(zip(self.program.all_ops(), original.all_ops(), strict=True))
         block = self.program.global_block()
@@ -36,12 +56,10 @@ class TrainingStep:
         self.scale = original.capture.loss_scale if original.capture else 1.0
         self.scaled: set[str] = set()  # the variables that hold a gradient times the scale
         self.seed: Variable | None = None
-        for target in reach.targets:
-            self.loss = target.name
-            if not target.var.is_scalar:
-                total = block.create_var(FreshNames(block.vars).take(f"{self.loss}@LOSS"), target.var.dtype, ())
-                block.append_op("weighted_sum", {"X": self.loss}, {"Out": total}).source = None
-                self.loss = total.name
+        for op in self.program.all_ops() if batch_statistics else ():
+            op.attrs |= _TRAIN_MODE if has_batch_statistics(op) else {}
+        if reach.targets:
+            self.loss = self._append_loss(reach.targets)
             if not reach.missing:
                 self._append_backward(reach, self.loss)
         self.parameters = [value for value in reach.graph.parameters if value in self.gradients]
@@ -81,6 +99,19 @@ class TrainingStep:
 
     def is_appended(self, op: Operator) -> bool:
         return op not in self._originals
+
+    def _append_loss(self, targets: list[Value]) -> str:
+        if len(targets) == 1 and targets[0].var.is_scalar:
+            return targets[0].name
+        block, dtype = self.program.global_block(), targets[0].var.dtype
+
+        def appended(type: str, inputs: list[str], **attrs: int) -> str:
+            total = block.create_var(FreshNames(block.vars).take(f"{inputs[0]}@LOSS"), dtype, ())
+            block.append_op(type, {"X": inputs}, {"Out": total}, attrs).source = None
+            return total.name
+
+        terms = [appended("weighted_sum", [target.name], seed=seed) for seed, target in enumerate(targets)]
+        return appended("sum", terms) if terms[1:] else terms[0]
 
     def _append_backward(self, reach: Reach, loss: str) -> None:
         graph, block = Graph(self.program), self.program.global_block()

@@ -15,7 +15,7 @@ Kernel = Callable[..., Any]
 K = TypeVar("K", bound=Kernel)
 
 # Keyword parameters that the executor fills in. Every other keyword of a kernel is an attribute.
-CONTEXT = frozenset({"device", "generator", "wanted", "runner"})
+CONTEXT = frozenset({"device", "generator", "wanted", "runner", "layer"})
 REQUIRED: Any = object()
 
 

@@ -49,6 +49,20 @@ class Meaning(enum.Enum):
     WANTS_PROBABILITIES = "cross_entropy cross_entropy2 bce_loss log_loss"
     PICKS_CLASS = "softmax_with_cross_entropy cross_entropy cross_entropy2 nll_loss nll_loss_forward nll_loss2d_forward"
     COMPARES_PAIRS = "mse_loss l1_loss smooth_l1_loss huber_loss square_error_cost"
+    NORMALISES_BATCH = "batch_norm"
+    QUANTISES = """
+        quantize dequantize requantize quantize_linear dequantize_linear fake_quantize_abs_max
+        fake_quantize_range_abs_max fake_quantize_moving_average_abs_max fake_channel_wise_quantize_abs_max
+        fake_dequantize_max_abs fake_channel_wise_dequantize_max_abs fake_quantize_dequantize_abs_max
+        fake_quantize_dequantize_moving_average_abs_max fake_channel_wise_quantize_dequantize_abs_max
+        moving_average_abs_max_scale
+    """
+    # Turns scores into boxes or labels, for inference alone.
+    DECODES = """
+        yolo_box yolo_box_head box_coder box_decoder_and_assign nms matrix_nms multiclass_nms multiclass_nms2
+        multiclass_nms3 locality_aware_nms retinanet_detection_output generate_proposals generate_proposals_v2
+        viterbi_decode crf_decoding ctc_align beam_search beam_search_decode
+    """
     MIXES_ROWS = f"{AFFINE} softmax log_softmax triu tril tril_triu cumsum sort"
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and the rules look these up for every op
@@ -56,4 +70,4 @@ class Meaning(enum.Enum):
 
 @cache
 def meanings_of(kind: str) -> frozenset[Meaning]:
-    return frozenset(meaning for meaning in Meaning if kind in meaning.value.split())
+    return frozenset(meaning for meaning in Meaning if kind.removeprefix("pd_op.") in meaning.value.split())

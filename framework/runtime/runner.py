@@ -11,6 +11,7 @@ from framework.ir.errors import ResourceExhaustedError
 from framework.ops.call import Call
 from framework.ops.flow import Flow
 from framework.ops.lazy import torch
+from framework.ops.pylayer import pylayer_of
 from framework.runtime import control
 from framework.runtime.instructions import Instruction, as_attribute, prepare
 
@@ -98,6 +99,8 @@ class Runner:
             keywords["wanted"] = tuple(bool(names) for names in call.outputs)
         if "runner" in takes:
             keywords["runner"] = self
+        if "layer" in takes:
+            keywords["layer"] = pylayer_of(op)
         if "generator" in takes:
             # Seeded by the op and not by the order of ops, so that a replayed loop draws the same numbers.
             seed = zlib.crc32(repr((self.seed, op.output_names, self.position)).encode())

@@ -48,7 +48,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     for term in sorted(dead, key=lambda value: value.order)[:MOST_TRIALS]:
         if term.producer is None or _is_deliberate(analysis, term, live_terms, alive, varying):
             continue
-        routes = Routes(term, analysis.stopped)
+        routes = Routes([term], analysis.stopped)
         parameters = [value for value in analysis.learners if value in routes]
         start = min(parameters, key=routes.cost, default=None)
         cut = routes.first_cut(start) if start else None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import CutKind
 from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.heads import is_statistic
 from framework.diagnostics.repair import try_clearing
 from framework.diagnostics.rule import Rule, cut_findings
 from framework.diagnostics.run_cuts import cut_off
@@ -47,11 +48,10 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
             parameters=names,
         )
         return
-    frozen = [
-        value for value in analysis.graph.parameters if value in analysis.ancestors and value.var in analysis.stopped
-    ]
+    weights = [value for value in analysis.graph.parameters if value in analysis.ancestors and not is_statistic(value)]
+    frozen = [value for value in weights if value.var in analysis.stopped]
     if frozen:
-        # Unfreezing the one nearest the loss is the smallest change; running statistics have no open route.
+        # Unfreezing the one nearest the loss is the smallest change, if it has an open route.
         nearest = min(
             frozen,
             key=lambda v: (

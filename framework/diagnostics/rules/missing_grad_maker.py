@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.repair import try_stopping
 from framework.diagnostics.rule import Rule
 from framework.ir import GradState, words
+from framework.ops.meaning import Meaning
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -33,8 +34,12 @@ RULE = Rule(
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
+    by_cause: dict[Hashable, list[Node]] = {}
     for node in reversed(analysis.reach.missing):
-        yield _finding(analysis, node)
+        kind = Meaning.QUANTISES if node.info.means(Meaning.QUANTISES) else node.op.type
+        by_cause.setdefault(kind if analysis.is_export else node, []).append(node)
+    for nodes in by_cause.values():
+        yield _finding(analysis, nodes)
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
@@ -50,10 +55,11 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         )
 
 
-def _finding(analysis: Analysis, node: Node) -> Diagnostic:
-    op, name = node.op, words.short_type(node.op)
-    outputs = [value for value in node.outputs if value in analysis.ancestors and value.var not in analysis.stopped]
-    fix = try_stopping(analysis, outputs, lambda trial: node not in trial.reach.missing)
+def _finding(analysis: Analysis, nodes: list[Node]) -> Diagnostic:
+    op, name = nodes[0].op, words.short_type(nodes[0].op)
+    outputs = [value for node in nodes for value in node.outputs]
+    outputs = [value for value in outputs if value in analysis.ancestors and value.var not in analysis.stopped]
+    fix = try_stopping(analysis, outputs, lambda trial: {*nodes}.isdisjoint(trial.reach.missing))
     fix = fix and replace(fix, weakens=_trained_through(analysis, outputs, fix.loses))
     wording = analysis.program.dialect.wording
     stopping = wording.stopping
@@ -70,14 +76,14 @@ def _finding(analysis: Analysis, node: Node) -> Diagnostic:
         advice = f"{stopping} hides the error, but drops the gradient that runs through {name}. {instead}"
     elif fix.harmful:
         advice = instead
-    elif not analysis.reach.needed.isdisjoint(node.grad_inputs):
+    elif not analysis.reach.needed.isdisjoint(value for node in nodes for value in node.grad_inputs):
         advice = f"{stopping} drops the part of the gradient that runs through {name}; no parameter loses all of it."
     else:
         advice = f"{stopping} is harmless here: nothing before {name} needs a gradient."
     return RULE.finding(
         wording.missing_grad_maker(op),
         op,
-        detail=str(op),
+        detail=str(op) + (f", and {words.count(len(nodes) - 1, 'more op')} like it" if nodes[1:] else ""),
         help=advice,
         vars=[*dict.fromkeys([*(value.name for value in outputs), *op.input_names, *op.output_names])],
         parameters=fix.loses if fix else [],

@@ -11,6 +11,7 @@ ALIASES = {
     "builtin.shadow_output": _FETCH,
     "pd_op.fetch": _FETCH,
     "pd_op.select_input": Alias("select_input", {"cond": "Mask", "inputs": "X", "out": "Out"}),
+    "pd_op.pylayer": Alias("pylayer", {"inputs": "Input", "outputs": "Out"}),
     "pd_op.create_array": Alias("create_array", {"out": "Out"}),
     "pd_op.array_write_": Alias(
         "write_to_array", {"array": "Array", "x": "X", "i": "I", "out": "Out"}, writes_back={"out": "array"}

@@ -9,6 +9,7 @@ print_tensor_lod print_phase is_forward"""
 _COPY = Alias("assign", {"dst_place_type": None})
 
 ALIASES = {
+    "dequantize_abs_max": Alias("fake_dequantize_max_abs"),
     # Creation. The contents of an empty tensor are unspecified, so zeros will do.
     "empty": Alias("fill_constant"),
     "fill": Alias("assign_value", {"value": "values"}),

@@ -1,7 +1,9 @@
-"""Quantisation. The fake ops round in the forward pass and pass the gradient straight through."""
+"""Quantisation. An op that quantises and dequantises passes the gradient straight through; either half passes none."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from framework.ir import GradState
@@ -43,6 +45,10 @@ def _along(x: Tensor, scale: Tensor, quant_axis: int) -> Tensor:
     return scale.reshape(-1, *[1] * (x.dim() - axis - 1))
 
 
+def _channel_scales(x: Tensor, quant_axis: int) -> Tensor:
+    return x.abs().movedim(axis_of(quant_axis, x.dim(), "quant_axis"), 0)[..., None].flatten(1).amax(1)
+
+
 def _moving_scale(x: Tensor, accum: Any, state: Any, moving_rate: float) -> Tensors:
     require(accum is not None and state is not None, "Unless is_test is set, the op needs InAccum and InState.")
     state, accum = moving_rate * state + 1, moving_rate * accum + x.abs().max()
@@ -70,7 +76,7 @@ def fake_abs_max(x: Tensor, *, bit_length: int = 8, round_type: int = 1) -> Tens
     examples=[example(floats(2, 3), bit_length=_FINE, quant_axis=1)],
 )
 def fake_channel_wise(x: Tensor, *, bit_length: int = 8, round_type: int = 1, quant_axis: int = 0) -> Tensors:
-    scale = x.abs().movedim(axis_of(quant_axis, x.dim(), "quant_axis"), 0)[..., None].flatten(1).amax(1)
+    scale = _channel_scales(x, quant_axis)
     return _rounded(x, _along(x, scale, quant_axis), bit_length, round_type), scale
 
 
@@ -117,9 +123,93 @@ def straight_through(dout: Tensor) -> Tensor:
     return dout
 
 
+_NO_GRADIENT = GradState.NON_DIFFERENTIABLE
+
+
+@op("fake_quantize_abs_max", "X -> Out OutScale?", gradient=_NO_GRADIENT, examples=[example(floats(2, 3))])
+def quantize_abs_max(x: Tensor, *, bit_length: int = 8, round_type: int = 1) -> Tensors:
+    scale = x.abs().max()
+    return _levels(x, scale, bit_length, round_type), scale.reshape(1)
+
+
+@op("fake_channel_wise_quantize_abs_max", "X -> Out OutScale?", gradient=_NO_GRADIENT, examples=[example(floats(2, 3))])
+def quantize_channel_wise(x: Tensor, *, bit_length: int = 8, round_type: int = 1, quant_axis: int = 0) -> Tensors:
+    scale = _channel_scales(x, quant_axis)
+    return _levels(x, _along(x, scale, quant_axis), bit_length, round_type), scale
+
+
+@op(
+    "fake_quantize_moving_average_abs_max",
+    "X InScale InAccum? InState? -> Out OutScale? OutState? OutAccum?",
+    gradient=_NO_GRADIENT,
+    examples=[example(floats(2, 3), [1.0], [4.0], [1.0])],
+)
+def quantize_moving_average(
+    x: Tensor,
+    scale: Tensor,
+    accum: Tensor | None,
+    state: Tensor | None,
+    *,
+    moving_rate: float = 0.9,
+    bit_length: int = 8,
+    round_type: int = 1,
+    is_test: bool = False,
+) -> Tensors:
+    if not is_test:
+        scale, state, accum = _moving_scale(x, accum, state, moving_rate)
+    return _levels(x, scale.reshape(()), bit_length, round_type), scale, state, accum
+
+
+@op(
+    "fake_quantize_range_abs_max",
+    "X InScale Iter? -> Out OutScale?",
+    gradient=_NO_GRADIENT,
+    ignores="window_size",
+    examples=[example(floats(2, 3), [1.0], None, is_test=True)],
+)
+def quantize_range(
+    x: Tensor, scale: Tensor, step: Any, *, bit_length: int = 8, round_type: int = 1, is_test: bool = False
+) -> Tensors:
+    """In training the scale is the largest so far. Paddle forgets one after `window_size` steps, and this does not."""
+    scale = scale if is_test else scale.maximum(x.abs().max())
+    return _levels(x, scale.reshape(()), bit_length, round_type), scale
+
+
+@op(
+    "fake_dequantize_max_abs",
+    "X Scale -> Out",
+    gradient=_NO_GRADIENT,
+    examples=[example(floats(2, 3), [2.0], max_range=127.0)],
+)
+def dequantize_max_abs(x: Tensor, scale: Tensor, *, max_range: float) -> Tensor:
+    require(max_range > 0, f"max_range must be above 0. But received {max_range}.")
+    return x * scale.reshape(()) / max_range
+
+
+@op(
+    "fake_channel_wise_dequantize_max_abs",
+    "X Scales* -> Out",
+    gradient=_NO_GRADIENT,
+    examples=[
+        example(floats(2, 3), (positive(2),)),
+        example(floats(2, 3), (positive(3), positive(1)), quant_bits=[8, 8]),
+    ],
+)
+def dequantize_channel_wise(
+    x: Tensor, scales: list[Tensor], *, quant_bits: Sequence[int] = (8,), quant_axis: int = 0, x_num_col_dims: int = 1
+) -> Tensor:
+    """One scale restores a weight. Two, the weight's and the input's, restore the output of the layer."""
+    supported("The number of Scales", len(scales), (1, 2))
+    require(len(quant_bits) >= len(scales), f"Each of Scales needs its quant_bits. But received {list(quant_bits)}.")
+    scale = (
+        _along(x, scales[0], x_num_col_dims) * scales[1].reshape(()) if scales[1:] else _along(x, scales[0], quant_axis)
+    )
+    return x * scale / math.prod(map(_top_level, quant_bits[: len(scales)]))
+
+
 _LINEAR: dict[str, Any] = {
     "proto": "X Scale ZeroPoint? InAccum? InState? -> Y OutScale? OutState? OutAccum?",
-    "gradient": GradState.NON_DIFFERENTIABLE,
+    "gradient": _NO_GRADIENT,
     "examples": [example(floats(2, 3), positive(2), None, None, None)],
 }
 
@@ -137,9 +227,13 @@ def quantize_linear(
     round_type: int = 0,
     only_observer: bool = False,
     is_test: bool = True,
+    moving_rate: float = 0.9,
 ) -> Tensors:
     """Paddle's quantisation is symmetric: it never reads ZeroPoint."""
-    supported("is_test", is_test, (True,))
+    if not is_test and quant_axis < 0:
+        scale, state, accum = _moving_scale(x, accum, state, moving_rate)
+    elif not is_test:
+        scale = _channel_scales(x, quant_axis)
     return x if only_observer else _levels(x, _along(x, scale, quant_axis), bit_length, round_type), scale, state, accum
 
 
