@@ -31,7 +31,7 @@ _BY_NUMBERS = ("nan-gradient", "dead-gradient", "exploding-gradient", "vanishing
 
 def in_better_mode(analysis: Analysis, replay: Replay) -> Replay:
     """Running statistics that fit neither the weights nor the feeds normalise nothing, and training never uses them."""
-    if not any(map(has_batch_statistics, analysis.program.all_ops())):
+    if not any(map(has_batch_statistics, analysis.program.all_ops())) or _has_ruined_statistics(analysis, replay):
         return replay
     if codes := {each.code for each in _by_numbers(analysis, replay)}:
         with suppress(EnforceNotMet):
@@ -39,6 +39,20 @@ def in_better_mode(analysis: Analysis, replay: Replay) -> Replay:
             if {each.code for each in _by_numbers(analysis, training)} < codes:
                 return training
     return replay
+
+
+def _has_ruined_statistics(analysis: Analysis, replay: Replay) -> bool:
+    """A NaN among them, or a negative variance, is the file's own fault, which the other mode would hide."""
+    inputs = replay.step.run.inputs
+    stored = (
+        (slot.lower(), inputs[value.name])
+        for node in analysis.graph.nodes
+        if node.info.means(Meaning.NORMALISES_BATCH)
+        for slot, values in node.reads.items()
+        for value in values
+        if value.var.persistable and value.name in inputs
+    )
+    return any(not tensor.isfinite().all() or (slot == "variance" and (tensor < 0).any()) for slot, tensor in stored)
 
 
 def with_doubts(analysis: Analysis, found: list[Diagnostic]) -> list[Diagnostic]:
@@ -52,6 +66,8 @@ def with_doubts(analysis: Analysis, found: list[Diagnostic]) -> list[Diagnostic]
     reasons = [*map(doubts.about, found)]
     for number, (finding, doubt) in enumerate(zip(found, reasons, strict=True)):
         groups.setdefault((finding.code, doubt) if doubt else number, []).append(finding)
+        if doubt and finding.code in _BY_NUMBERS and not any(each.check == finding.code for each in analysis.skipped):
+            analysis.skip(finding.code, "our stand-ins cannot decide what its note reports")
     for code in _BY_NUMBERS if _QUANTISED in reasons and analysis.numbers else ():
         analysis.skip(code, "no gradient passes the quantisation ops")
     return [_note(group, key[1]) if isinstance(key, tuple) else group[0] for key, group in groups.items()]

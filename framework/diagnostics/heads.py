@@ -98,7 +98,7 @@ def _selectors(heads: list[Value], learned: Set[Value]) -> list[Value]:
         node = value.producer
         if node is None or node.info.means(Meaning.AFFINE) or any(each.var.is_parameter for each in node.data):
             return ()
-        joins = node.info.means(Meaning.JOINS) or node.info.kind == "combine"
+        joins = node.info.means(Meaning.JOINS, Meaning.LISTS)
         found.extend(each for each in node.data if each not in learned and (joins or not each.is_float))
         return (each for each in node.data if each in learned)
 

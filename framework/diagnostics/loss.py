@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from framework.backward.graph import Graph
+from framework.backward.reach import ancestors
 from framework.backward.values import Value
 from framework.diagnostics.heads import heads_of, is_a_loss
 from framework.ir import GradState, InvalidArgumentError, Variable, words
@@ -87,7 +88,8 @@ def _among_fetches(graph: Graph) -> Loss:
     if not heads:
         return Loss(fetches[0], "it is the first fetch")
     if heads[0] not in fetches:
-        reason = "the fetches are computed from it by ops that have no gradient"
+        fetch = next(each for each in fetches if heads[0] in ancestors([each]))
+        reason = f"the fetch '{fetch.name}' is computed from it by ops that have no gradient"
     else:
         reason = "it is the first fetch" + ("" if heads[0] is fetches[0] else " that has a gradient")
     return Loss(heads[0], reason, tuple(heads))

@@ -7,10 +7,11 @@ from functools import cache
 
 
 class Meaning(enum.Enum):
-    """Each value lists kinds: registered ops, and the captured ops that no registered op is like."""
+    """Each value lists kinds: registered ops, and the captured or Paddle ops that no registered op is like."""
 
     ADDS = "elementwise_add elementwise_sub sum combine stack"
     JOINS = "stack concat overwrite copy fill"  # puts values side by side in one tensor
+    LISTS = "combine"  # makes the list that such an op reads in Paddle 3
     MOVES = "reshape2 window select dot mv"  # rearranges them, or weights and adds them
     SCALES = "scale assign"  # by a constant, which may be 1
     TOTALS = "mean reduce_mean reduce_sum"

@@ -7,6 +7,7 @@ import torch
 import framework
 from framework.dialects import PADDLE1, PADDLE2, PADDLE3, TORCH
 from framework.ir.capture import Capture
+from framework.ops import catalog
 from framework.ops.meaning import Meaning, meanings_of
 from framework.ops.pytorch.allowed import ALLOWED
 from framework.ops.registry import registry
@@ -57,11 +58,12 @@ def test_being_captured_and_being_pytorch_are_different_questions():
 
 def test_every_meaning_names_a_real_op():
     kinds = {kind for meaning in Meaning for kind in meaning.value.split()}
+    kinds -= catalog.entries(PADDLE2).keys() | {type.removeprefix("pd_op.") for type in catalog.entries(PADDLE3)}
     others = {kind for kind in kinds - registry().keys() - ALLOWED if not hasattr(torch.nn.functional, kind)}
     assert others == {"update", "overwrite", "window", "getitem"}  # a capture and a run make these up
 
 
-@pytest.mark.parametrize("kind", ["gelu", "leaky_relu", "lerp", "generate_proposals_v2", "truncated_gaussian_random"])
+@pytest.mark.parametrize("kind", ["gelu", "leaky_relu", "lerp", "prior_box", "truncated_gaussian_random"])
 def test_an_op_has_no_meaning_for_being_spelled_like_another(kind):
     assert not meanings_of(kind)
 

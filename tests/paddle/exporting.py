@@ -232,7 +232,13 @@ def export(name, prefix):
         model.eval()
         model.save(prefix)
     else:
-        shape = {"LeNet": [1, 28, 28], "inception_v3": [3, 299, 299]}.get(name, [3, 224, 224])
+        shape = {
+            "LeNet": [1, 28, 28],
+            "inception_v3": [3, 75, 75],
+            "googlenet": [3, 224, 224],
+            "alexnet": [3, 224, 224],
+        }
+        shape = shape.get(name, [3, 64, 64])
         model = getattr(paddle.vision.models, name)()
         model.eval()
         paddle.jit.save(model, prefix, [InputSpec([None, *shape], name="image")])

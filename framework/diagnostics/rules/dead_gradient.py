@@ -1,10 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from framework.backward.control import MERGE
+from framework.backward.reach import walk
 from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import is_bias
@@ -57,6 +58,9 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     for value in suspects:
         if value.name in dead and (node := blame[value]):
             by_node.setdefault(node, []).append(value.name)
+    for node in [*by_node]:
+        if origin := _origin_of_zeros(analysis, node, by_node.keys()):
+            by_node[origin] += by_node.pop(node)
     for node, names in by_node.items():
         yield RULE.finding(
             words.subject(names, "gets", "get") + " a gradient of exactly zero",
@@ -129,6 +133,18 @@ def _confirmed(analysis: Analysis, names: list[str]) -> set[str]:
     except UnimplementedError as error:  # other weights may route a captured step's rows another way
         analysis.skip(RULE.code, f"the trial update failed: {error.message}")
         return set()
+
+
+def _origin_of_zeros(analysis: Analysis, node: Node, blamed: Set[Node]) -> Node | None:
+    """A dead relu gives the next layer only zeros, which leave that layer's weight without a gradient too."""
+
+    def zeros(reader: Node | None) -> list[Value]:
+        data = reader.data if reader else []
+        return [value for value in data if (stats := analysis.stats_of(value)) and not stats.norm]
+
+    makers = {value.producer for value in walk(zeros(node), lambda value: zeros(value.producer))}
+    dead = (each for each in blamed if each in makers and each.info.means(Meaning.RECTIFIES))
+    return min(dead, key=lambda each: each.order, default=None)
 
 
 def _advice(analysis: Analysis, node: Node) -> str:

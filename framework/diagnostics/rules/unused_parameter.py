@@ -38,7 +38,8 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     if unused and analysis.loss and analysis.loss.is_stand_in:  # an export's other outputs are not waste
         elsewhere = ancestors(map(analysis.graph.value, analysis.program.fetches)).intersection(unused)
         if elsewhere:
-            analysis.skip(RULE.code, f"{len(elsewhere)} parameters feed only other outputs of this export")
+            names = [value.name for value in unused if value in elsewhere]
+            analysis.skip(RULE.code, f"{words.subject(names, 'feeds', 'feed')} only other outputs of this export")
             unused = [value for value in unused if value not in elsewhere]
     for group in _by_dead_end(unused):
         names = [value.name for value in group]
