@@ -1,4 +1,4 @@
-"""Conditionals, loops and second-order cases for Paddle 2.6 and 3.3. Record them with the oracle's record.py."""
+"""Conditionals, loops, PyLayers and second-order cases for Paddle 2.6 and 3.3. Record them with record.py."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 import paddle.nn.functional as F
 from paddle import nn
-from paddle.static.nn import cond, while_loop
+from paddle.static.nn import cond, static_pylayer, while_loop
 
 Build = Callable[[Any], Any]
 CASES: dict[str, Build] = {}
@@ -166,3 +166,18 @@ CASES["second_order_conv"] = penalty(
 CASES["second_order_batch_norm"] = penalty(
     lambda c, x: nn.Sequential(nn.Conv2D(2, 3, 3), nn.BatchNorm2D(3), nn.Tanh())(x), 2, 2, 5, 5
 )
+
+
+def pylayer_own_gradient(c: Any) -> Any:
+    """The backward function is not the derivative of the forward one."""
+    return c.weighted_sum(static_pylayer(paddle.sin, [encoded(c)], lambda dy: 3 * dy))
+
+
+def pylayer_two_results(c: Any) -> Any:
+    inputs = [encoded(c), c.param(3, 4)]
+    product, total = static_pylayer(lambda a, b: (a * b, a + b), inputs, lambda dp, dt: (dp + 2 * dt, dp * dt))
+    return c.weighted_sum(product) + c.weighted_sum(total)
+
+
+if paddle.__version__ < "3":  # Paddle 3 does not save the backward function
+    CASES.update({build.__name__: build for build in (pylayer_own_gradient, pylayer_two_results)})

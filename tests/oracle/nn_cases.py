@@ -457,6 +457,43 @@ def fpn_levels(c):
     return [*levels, restore, *counts]
 
 
+def quantizer(op_type, outputs, state="", **attrs):
+    def build(c):
+        inputs = {slot: None if "(" in slot else chances(1)(c) for slot in state.split()}
+        return raw(op_type, dict(X=noise(c, 2, 3), **inputs), outputs, **attrs)[: 1 if attrs.get("is_test") else 2]
+
+    return build
+
+
+def channel_dequantizer(*sizes, **attrs):
+    def build(c):
+        inputs = dict(X=noise(c, 2, 3, 2), Scales=[chances(size)(c) for size in sizes])
+        return raw("fake_channel_wise_dequantize_max_abs", inputs, "Out", **attrs)
+
+    return build
+
+
+def dequantizer(c):
+    return raw("fake_dequantize_max_abs", dict(X=noise(c, 2, 3), Scale=chances(1)(c)), "Out", max_range=7.0)
+
+
+def int8_dequantizer(c):
+    inputs = dict(X=const(c, [[-7, 0, 3], [1, 7, -2]], "int8"), Scale=chances(1)(c))
+    return raw("dequantize_abs_max", inputs, "Out", max_range=7.0)
+
+
+def observing_quantizer(quant_axis):
+    def build(c):
+        size = 1 if quant_axis < 0 else 3
+        inputs = dict(X=noise(c, 2, 3), Scale=chances(size)(c), ZeroPoint=const(c, [0] * size, "float32"))
+        inputs.update(InAccum=chances(1)(c), InState=chances(1)(c))
+        limits = dict(qmin=-8, qmax=7) if paddle.__version__ > "3" else {}
+        attrs = dict(quant_axis=quant_axis, bit_length=4, **limits, round_type=0, is_test=False, only_observer=False)
+        return raw("quantize_linear", inputs, "Y OutScale OutState OutAccum", **attrs)[0]
+
+    return build
+
+
 def linear_quantizer(op_type):
     def build(c):
         inputs = dict(
@@ -549,11 +586,54 @@ for name, build, size in [
     ("fpn_levels", fpn_levels, 34),
     ("quantize_linear", linear_quantizer("quantize_linear"), 6),
     ("dequantize_linear", linear_quantizer("dequantize_linear"), 6),
+    ("quantize_linear_moving", observing_quantizer(-1), 6),
+    ("quantize_linear_channels", observing_quantizer(1), 6),
+    ("quantize_abs_max", quantizer("fake_quantize_abs_max", "Out OutScale", bit_length=4, round_type=1), 7),
+    (
+        "quantize_channels",
+        quantizer(
+            "fake_channel_wise_quantize_abs_max",
+            "Out OutScale",
+            bit_length=4,
+            round_type=0,
+            quant_axis=1,
+            is_test=False,
+        ),
+        9,
+    ),
+    ("dequantize_max_abs", dequantizer, 6),
+    ("dequantize_int8", int8_dequantizer, 6),
+    ("dequantize_channels", channel_dequantizer(3, quant_bits=[4], quant_axis=1, x_num_col_dims=1), 12),
+    ("dequantize_output", channel_dequantizer(3, 1, quant_bits=[4, 3], quant_axis=0, x_num_col_dims=1), 12),
+    ("dequantize_last_axis", channel_dequantizer(2, 1, quant_bits=[4, 3], quant_axis=1, x_num_col_dims=2), 12),
     ("nms", lambda c: V.nms(boxes(c, 8), 0.3), 8),
     ("matrix_nms", matrix_nms(), 58),
     ("matrix_nms_gaussian", matrix_nms(use_gaussian=True, background_label=-1, normalized=False), 58),
 ]:
     OPS[name] = without_gradient(build, size)
+
+for is_test in (False, True):
+    shared = dict(bit_length=4, is_test=is_test, round_type=1)
+    moving = quantizer(
+        "fake_quantize_moving_average_abs_max",
+        "Out OutScale OutState OutAccum",
+        "InScale InAccum InState",
+        moving_rate=0.7,
+        **shared,
+    )
+    OPS[f"quantize_moving_{is_test:d}"] = without_gradient(moving, 7)
+OPS["quantize_range"] = without_gradient(
+    quantizer(
+        "fake_quantize_range_abs_max",
+        "Out OutScale",
+        "InScale (Iter)",
+        window_size=5,
+        bit_length=4,
+        is_test=True,
+        round_type=1,
+    ),
+    7,
+)
 
 if paddle.__version__ > "3":
     # Here Paddle 3.3's gradient is not the derivative of its own output. Paddle 2.6 answers for these.
