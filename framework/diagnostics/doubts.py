@@ -31,9 +31,9 @@ _BY_NUMBERS = ("nan-gradient", "dead-gradient", "exploding-gradient", "vanishing
 
 def in_better_mode(analysis: Analysis, replay: Replay) -> Replay:
     """Running statistics that fit neither the weights nor the feeds normalise nothing, and training never uses them."""
-    if not any(map(has_batch_statistics, analysis.program.all_ops())) or _has_ruined_statistics(analysis, replay):
+    if not any(map(has_batch_statistics, analysis.program.all_ops())):
         return replay
-    if codes := {each.code for each in _by_numbers(analysis, replay)}:
+    if (codes := {each.code for each in _by_numbers(analysis, replay)}) and not _is_ruined(analysis, replay):
         with suppress(EnforceNotMet):
             training = replay.along(analysis.reach, batch_statistics=True)
             if {each.code for each in _by_numbers(analysis, training)} < codes:
@@ -41,18 +41,13 @@ def in_better_mode(analysis: Analysis, replay: Replay) -> Replay:
     return replay
 
 
-def _has_ruined_statistics(analysis: Analysis, replay: Replay) -> bool:
-    """A NaN among them, or a negative variance, is the file's own fault, which the other mode would hide."""
+def _is_ruined(analysis: Analysis, replay: Replay) -> bool:
+    """The file holds a NaN or a negative variance. That is its own fault, whatever the feeds and the mode."""
     inputs = replay.step.run.inputs
-    stored = (
-        (slot.lower(), inputs[value.name])
-        for node in analysis.graph.nodes
-        if node.info.means(Meaning.NORMALISES_BATCH)
-        for slot, values in node.reads.items()
-        for value in values
-        if value.var.persistable and value.name in inputs
-    )
-    return any(not tensor.isfinite().all() or (slot == "variance" and (tensor < 0).any()) for slot, tensor in stored)
+    stored = {value.name for value in analysis.ancestors if value.var.persistable and value.is_float} & inputs.keys()
+    norms = (node for node in analysis.graph.nodes if node.info.means(Meaning.NORMALISES_BATCH))
+    variances = {value.name for node in norms for value in node.reads.get("Variance") or node.reads.get("variance", ())}
+    return any(inputs[name].isnan().any() or (name in variances and (inputs[name] < 0).any()) for name in stored)
 
 
 def with_doubts(analysis: Analysis, found: list[Diagnostic]) -> list[Diagnostic]:
@@ -146,7 +141,7 @@ class _Doubts:
         if finding.code == "dead-gradient" and any(map(self._saturates_at_the_end, self._nodes(finding))):
             return "A loss that takes the scores before this op has a gradient there; only our stand-in has none."
         made_up = [*map(analysis.graph.value, replay.made_up)]
-        if not made_up:
+        if not made_up or (finding.code == "nan-gradient" and _is_ruined(analysis, replay)):
             return ""
         ask = (
             "Give the weights and real inputs" if any(each.var.persistable for each in made_up) else "Give real inputs"

@@ -18,7 +18,6 @@ def test_an_export_opens_with_its_weights_runs_backward_and_raises_no_alarm(fold
     assert all(var.name in program.values for var in program.all_parameters())
     fill_random(program)
     report = framework.diagnose(program)
-    assert not report.diagnostics
-    assert [each.check for each in report.skipped] == ["unused-parameter"] * ("tagger" in folder.name)
+    assert not report.diagnostics and not report.skipped
     norms = [state.norm for state in report.parameters.values() if state.gradient]
     assert len(norms) >= 2 and max(norms) > 0

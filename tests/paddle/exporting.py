@@ -1,14 +1,18 @@
 """Runs under a Python that has Paddle: `exporting.py FOLDER NAME...` exports each model to FOLDER/NAME/model.
 
-A name is that of a class here, or of a model in paddle.vision.models. tests/data/exports holds some of the results.
+A name is that of a class here, or of a model in paddle.vision.models. tests/data/judged_exports.tar.xz holds the
+classes under paddle2/ and paddle3/, except those that Paddle 3's quantisers fail on.
 """
 
 import zlib  # noqa: F401, I001  Paddle 2.6 can crash unless this is loaded first
 import sys
+from pathlib import Path
 
 import paddle
 import paddle.nn.functional as F
 from paddle import nn, quantization
+from paddle.base.proto import framework_pb2
+from paddle.nn.quant.format import LinearDequanter, LinearQuanter
 from paddle.quantization import quanters
 from paddle.static import InputSpec
 
@@ -164,6 +168,23 @@ class FrozenStem(Convolutional):
         self.first.weight.stop_gradient = True
 
 
+class FrozenNorm(Convolutional):
+    def __init__(self):
+        super().__init__()
+        self.norm.weight.stop_gradient = self.norm.bias.stop_gradient = True
+
+
+class Converted(Convolutional):
+    inputs = [InputSpec([2, 3, 8, 8], name="image")]  # Paddle 3's quantiser needs a fixed shape
+
+    def __init__(self):
+        super().__init__()
+        self.quantiser, self.restorer = LinearQuanter([3.0], [0.0]), LinearDequanter([3.0], [0.0])
+
+    def between(self, x):
+        return self.restorer(self.quantiser(x))
+
+
 class FakeQuantised(Convolutional):
     def save(self, prefix):
         quantiser = quantization.ImperativeQuantAware(weight_quantize_type="channel_wise_abs_max")
@@ -220,9 +241,48 @@ class DeepSigmoid(Small):
         return self.c(self.b(x))
 
 
+class DeadMobile(Mobile):
+    def forward(self, x):
+        return F.relu(paddle.tanh(self.body(x)) - 2).mean([2, 3])
+
+
+class NegativeVariance(Convolutional):
+    def __init__(self):
+        super().__init__()
+        self.norm._variance.set_value(-paddle.ones([4]))
+
+    def forward(self, x):
+        return self.norm(self.first(x))
+
+
+class DeadTagger(Lengths):
+    def forward(self, tokens, n):
+        return self.out(F.relu(self.rnn(self.embedding(tokens), sequence_length=n)[0] - 2))
+
+
+class DeadBehindAPyLayer(Small):
+    def forward(self, x):
+        return self.c(F.relu(paddle.tanh(self.b(Sign.apply(self.a(x)))) - 2))
+
+
+class ConvertedAndDetached(Converted):
+    def between(self, x):
+        return self.restorer(self.quantiser(x)).detach()
+
+
 class QuantisedAndDetached(Quantised):
     def between(self, x):
         return x.detach()
+
+
+def drop_call_stacks(file):
+    """They hold this machine's paths."""
+    if file.exists():
+        program = framework_pb2.ProgramDesc.FromString(file.read_bytes())
+        for op in (op for block in program.blocks for op in block.ops):
+            for attr in [each for each in op.attrs if each.name == "op_callstack"]:
+                op.attrs.remove(attr)
+        file.write_bytes(program.SerializeToString())
 
 
 def export(name, prefix):
@@ -231,14 +291,10 @@ def export(name, prefix):
         model = globals()[name]()
         model.eval()
         model.save(prefix)
+        drop_call_stacks(Path(f"{prefix}.pdmodel"))
     else:
-        shape = {
-            "LeNet": [1, 28, 28],
-            "inception_v3": [3, 75, 75],
-            "googlenet": [3, 224, 224],
-            "alexnet": [3, 224, 224],
-        }
-        shape = shape.get(name, [3, 64, 64])
+        side = {"LeNet": 28, "inception_v3": 75, "googlenet": 224, "alexnet": 224}.get(name, 64)
+        shape = [1 if name == "LeNet" else 3, side, side]
         model = getattr(paddle.vision.models, name)()
         model.eval()
         paddle.jit.save(model, prefix, [InputSpec([None, *shape], name="image")])
