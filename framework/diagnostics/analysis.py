@@ -157,8 +157,10 @@ class Analysis:
 
         def is_own(cut: Cut) -> bool:
             node = cut.value.producer
+            if cut.quantises or cut.kind is CutKind.ZERO:
+                return False
             if cut.kind is not CutKind.FLAG or node is None or cut.value.var.stopped_by:
-                return cut.kind is not CutKind.ZERO and not cut.quantises
+                return True
             return any(each.var not in self.stopped for each in node.grad_inputs)  # else it is inherited
 
         return next(filter(is_own, self.routes.cuts(value)), first)

@@ -38,7 +38,10 @@ class Cut:
 
     @property
     def quantises(self) -> bool:
-        node = self.value.producer
+        """It is a quantisation op, or the flag that comes with one."""
+        node, var = self.value.producer, self.value.var
+        if self.kind is CutKind.FLAG and var.stop_gradient and not (var.stopped_by or var.is_toggled):
+            return any(reader.info.means(Meaning.STOPS_ITS_INPUT) for reader in self.value.consumers)
         return self.kind is CutKind.NON_DIFFERENTIABLE and node is not None and node.info.means(Meaning.QUANTISES)
 
     @property
@@ -50,14 +53,16 @@ class Cut:
     def cause(self) -> Hashable:
         """Cuts that one op, one statement or the quantising of the model made are one cause."""
         stop = self.value.var.stopped_by
+        if self.quantises:
+            return Meaning.QUANTISES
         if self.kind is CutKind.FLAG:
             return stop.group if stop and stop.group else self.value.var
-        return Meaning.QUANTISES if self.quantises else (self.kind, self.op)
+        return self.kind, self.op
 
     def __str__(self) -> str:
         node, var = self.value.producer, self.value.var
         if self.kind is CutKind.FLAG or node is None:
-            return words.flag_phrase(var)
+            return words.flag_phrase(var) + " as the input of a quantiser" * self.quantises
         name = words.short_type(node.op)
         if self.kind is CutKind.ZERO:
             return f"the derivative of {name} is zero everywhere"

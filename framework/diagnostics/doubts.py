@@ -5,7 +5,7 @@ An export has no loss and no data, is in eval mode, and may be quantised. What o
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -53,19 +53,25 @@ def _is_ruined(analysis: Analysis, replay: Replay) -> bool:
 def with_doubts(analysis: Analysis, found: list[Diagnostic]) -> list[Diagnostic]:
     """Doubtful findings become notes that say why: one for each code and doubt."""
     doubts = _Doubts(analysis)
-    if doubts.guessed and analysis.numbers:
+    if doubts.guessed:
         names = words.listing([value.name for value in analysis.learners if value in doubts.guessed])
-        for code in _BY_NUMBERS:
-            analysis.skip(code, f"the file lacks the backward of a PyLayer, so the gradient of {names} is a guess")
+        _leave_open(analysis, f"the file lacks the backward of a PyLayer, so the gradient of {names} is a guess")
     groups: dict[Hashable, list[Diagnostic]] = {}
-    reasons = [*map(doubts.about, found)]
-    for number, (finding, doubt) in enumerate(zip(found, reasons, strict=True)):
+    for number, finding in enumerate(found):
+        doubt = doubts.about(finding)
         groups.setdefault((finding.code, doubt) if doubt else number, []).append(finding)
-        if doubt and finding.code in _BY_NUMBERS and not any(each.check == finding.code for each in analysis.skipped):
-            analysis.skip(finding.code, "our stand-ins cannot decide what its note reports")
-    for code in _BY_NUMBERS if _QUANTISED in reasons and analysis.numbers else ():
-        analysis.skip(code, "no gradient passes the quantisation ops")
+        if doubt == _QUANTISED:
+            _leave_open(analysis, "no gradient passes the quantisation ops")
+        elif doubt and finding.code in _BY_NUMBERS:
+            _leave_open(analysis, "our stand-ins cannot decide what its note reports", [finding.code])
     return [_note(group, key[1]) if isinstance(key, tuple) else group[0] for key, group in groups.items()]
+
+
+def _leave_open(analysis: Analysis, reason: str, codes: Iterable[str] = _BY_NUMBERS) -> None:
+    """A check that we cannot trust is listed as not made, so that a note never passes for an all-clear."""
+    listed = {each.check for each in analysis.skipped}
+    for code in (code for code in codes if code not in listed):
+        analysis.skip(code, reason)
 
 
 def _note(group: list[Diagnostic], doubt: str) -> Diagnostic:

@@ -62,9 +62,9 @@ def is_statistic(value: Value) -> bool:
     if value.overwriter and describe(value.overwriter).means(*holders):
         return True
     return any(
-        value in values and slot.lower() not in ("x", "input") and value not in node.grad_inputs
+        value in values and slot.lower() not in ("x", "input")
         for node in value.consumers
-        if node.info.means(*holders)
+        if node.info.means(Meaning.QUANTISES) or (node.info.means(*holders) and value not in node.grad_inputs)
         for slot, values in node.reads.items()
     )
 

@@ -73,7 +73,7 @@ def cut_findings(rule: Rule, analysis: Analysis, cut_off: list[CutOff], one: str
         fix, advice = reopen(analysis, analysis.routes, group.cuts, _all_reached(group))
         detail = f"{cut}, and every path from {words.listing(names)} to the loss runs through it"
         causes = {each.cause for each in group.cuts}
-        if cut.kind is not CutKind.FLAG and (alike := len({each.op for each in group.cuts}) - 1):
+        if (cut.kind is not CutKind.FLAG or cut.quantises) and (alike := len({each.op for each in group.cuts}) - 1):
             detail += f" or through one of {words.count(alike, 'op')} like it" if alike > 1 else " or an op like it"
         path = []
         if number < 50 and not analysis.is_trial:  # each of these costs a pass over the graph

@@ -58,6 +58,7 @@ class Meaning(enum.Enum):
         fake_quantize_dequantize_moving_average_abs_max fake_channel_wise_quantize_dequantize_abs_max
         moving_average_abs_max_scale
     """
+    STOPS_ITS_INPUT = "quantize_linear dequantize_linear"  # Paddle 3's layer for it sets the flag
     # Turns scores into boxes or labels, for inference alone.
     DECODES = """
         yolo_box yolo_box_head box_coder box_decoder_and_assign nms matrix_nms multiclass_nms multiclass_nms2

@@ -147,19 +147,32 @@ def test_a_stored_report_finds_its_heads_again(version):
         assert [value.name for value in again.analysis.reach.targets] == heads
 
 
-@pytest.mark.parametrize("folder", ["paddle2/Quantised", "paddle2/Converted", "paddle3/Converted"])
-def test_quantisation_is_one_note_and_no_all_clear(folder):
-    report = judged(*folder.split("/"))
-    assert brief(report) == [("note", "non-differentiable")] and unchecked(report) == NUMBERS
-    assert set(report.diagnostics[0].parameters) == {n for n, s in report.parameters.items() if s.state == "blocked"}
+def in_both(*models):
+    return [(version, model) for version in ("paddle2", "paddle3") for model in models]
 
 
 @pytest.mark.parametrize(
-    "folder", ["paddle2/QuantisedAndDetached", "paddle2/ConvertedAndDetached", "paddle3/ConvertedAndDetached"]
+    ("version", "model"), [("paddle2", "Quantised"), *in_both("Converted", "Calibrated", "CalibratedWithoutBias")]
 )
-def test_quantisation_hides_no_other_cut(folder):
-    (finding,) = judged(*folder.split("/")).findings
-    assert finding.code == "gradient-blocked" and len(finding.parameters) == 4
+def test_quantisation_is_one_note_and_no_all_clear(version, model):
+    report = judged(version, model)
+    (note,) = report.diagnostics
+    assert note.severity == "note" and "quantised" in note.help
+    assert sorted(each.check for each in report.skipped) == sorted(NUMBERS)
+    assert set(note.parameters) == {n for n, s in report.parameters.items() if s.state in ("blocked", "error")}
+    assert sum(state.state != "statistic" for state in report.parameters.values()) == 8 - ("WithoutBias" in model)
+
+
+@pytest.mark.parametrize(
+    ("version", "model"),
+    [
+        ("paddle2", "QuantisedAndDetached"),
+        *in_both("ConvertedAndDetached", "DetachedAndConverted", "CalibratedAndDetached"),
+    ],
+)
+def test_quantisation_hides_no_other_cut(version, model):
+    (finding,) = judged(version, model).findings
+    assert finding.code == "gradient-blocked" and "detach()" in finding.detail
 
 
 def test_fake_quantisation_passes_the_gradient():

@@ -13,7 +13,7 @@ import paddle.nn.functional as F
 from paddle import nn, quantization
 from paddle.base.proto import framework_pb2
 from paddle.nn.quant.format import LinearDequanter, LinearQuanter
-from paddle.quantization import quanters
+from paddle.quantization import observers, quanters
 from paddle.static import InputSpec
 
 ROWS = InputSpec([None, 4], name="x")
@@ -200,6 +200,25 @@ class Quantised(Convolutional):
         paddle.jit.save(quantiser.convert(self.calibrated(quantiser.quantize(self))), prefix, self.inputs)
 
 
+class Calibrated(Convolutional):
+    inputs = Converted.inputs
+
+    def save(self, prefix):
+        observer = observers.AbsmaxObserver()
+        quantiser = quantization.PTQ(quantization.QuantConfig(activation=observer, weight=observer))
+        model = quantiser.quantize(self)
+        model(paddle.randn([2, 3, 8, 8]))
+        for layer in model.sublayers():
+            layer.zero_points = lambda: 0.0  # Paddle 3 fails on the None that its own observer gives
+        paddle.jit.save(quantiser.convert(model), prefix, self.inputs)
+
+
+class CalibratedWithoutBias(Calibrated):
+    def __init__(self):
+        super().__init__()
+        self.out = nn.Linear(4, 3, bias_attr=False)
+
+
 # Each of the rest has a fault.
 
 
@@ -268,6 +287,16 @@ class DeadBehindAPyLayer(Small):
 class ConvertedAndDetached(Converted):
     def between(self, x):
         return self.restorer(self.quantiser(x)).detach()
+
+
+class DetachedAndConverted(Converted):
+    def between(self, x):
+        return self.restorer(self.quantiser(x.detach()))
+
+
+class CalibratedAndDetached(Calibrated):
+    def between(self, x):
+        return x.detach()
 
 
 class QuantisedAndDetached(Quantised):

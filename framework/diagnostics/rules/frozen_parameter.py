@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from framework.diagnostics.analysis import Analysis
-from framework.diagnostics.cuts import CutKind
+from framework.diagnostics.cuts import Cut, CutKind
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.heads import is_statistic
 from framework.diagnostics.rule import Rule
@@ -34,7 +34,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     frozen = [value for value in analysis.graph.parameters if value.var in analysis.stopped and value.is_float]
     if not frozen or analysis.nothing_learns:
         return
-    frozen = [each for each in frozen if not is_statistic(each)]
+    frozen = [each for each in frozen if not (is_statistic(each) or Cut(CutKind.FLAG, each).quantises)]
     # A fixed teacher has a cut on its way.
     frozen = [each for each in frozen if each in analysis.routes and analysis.routes.cost(each) < CutKind.FLAG.value]
     if names := [value.name for value in frozen]:
