@@ -46,7 +46,8 @@ def _is_ruined(analysis: Analysis, replay: Replay) -> bool:
     inputs = replay.step.run.inputs
     stored = {value.name for value in analysis.ancestors if value.var.persistable and value.is_float} & inputs.keys()
     norms = (node for node in analysis.graph.nodes if node.info.means(Meaning.NORMALISES_BATCH))
-    variances = {value.name for node in norms for value in node.reads.get("Variance") or node.reads.get("variance", ())}
+    slots = (values for node in norms for slot, values in node.reads.items() if slot.lower() == "variance")
+    variances = {value.name for values in slots for value in values if value}
     return any(inputs[name].isnan().any() or (name in variances and (inputs[name] < 0).any()) for name in stored)
 
 
