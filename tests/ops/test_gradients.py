@@ -14,6 +14,7 @@ DIRECTIONS = 2
 # Their values are lists or whole blocks, so the small programs at the end of this file cover them.
 PLUMBING = {"flow_backward", "combine", "unpack", "pick", "create_array", "write_to_array", "read_from_array"}
 PLUMBING |= {"lod_array_length", "tensor_array_to_tensor"}
+PLUMBING |= {"pylayer"}  # its gradient is the user's own, and test_recorded_answers.py compares it with Paddle's
 
 
 def differentiable(definition):
