@@ -108,6 +108,8 @@ def _record_reader(table: str) -> Callable[[Any], Any]:
 @cache
 def reader(kind: Any) -> Callable[[Any], Any]:
     """What turns JSON into a value of this type. It raises if the two do not fit."""
+    if kind is Any:
+        return lambda data: data
     origin, parts = typing.get_origin(kind), [*map(reader, typing.get_args(kind))]
     if origin is types.UnionType:
         return lambda data: None if data is None else parts[0](data)

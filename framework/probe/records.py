@@ -113,18 +113,46 @@ class SeenGraph:
 
 
 @dataclass
-class KeptStep:
-    """A Paddle step with its tensors, on its way to becoming a Program. No file that users keep holds one.
-
-    An argument that is a tensor is {"value": its number in the graph} or {"array": its key}.
-    """
+class KeptOps:
+    """Paddle's ops with their arguments. A tensor is {"value": its number in the graph} or {"array": its key}."""
 
     graph: SeenGraph
     arguments: list[dict[str, Any] | None]  # of each op by name, if they could be told
-    arrays: dict[str, Any]  # a value's key is its number
-    weights: list[int]  # those of the models that the step is about; the key of each is weight_N
-    optimized: list[int] | None  # those of the optimizers that the call serves
-    writes: list[tuple[int, int, int | None, int | None]]  # an op, a value of its, the op that overwrote it, and where
+    data: dict[int, str]  # the key of a value's array
+
+
+@dataclass
+class KeptLayer:
+    """A PyLayer's forward, then its backward. `arguments` are values of the outer graph, and the rest of its own."""
+
+    ops: KeptOps
+    forward_ops: int
+    arguments: list[int]
+    inputs: list[int]
+    results: list[int]
+    upstream: list[int]
+    gradients: list[int | None]
+
+
+@dataclass
+class LaterWrite:
+    """Into a value that an op has read or made."""
+
+    op: int
+    value: int
+    by: int | None
+    site: int | None
+
+
+@dataclass
+class KeptStep:
+    """A Paddle step on its way to becoming a Program, beside its arrays. No file that users keep holds one."""
+
+    ops: KeptOps
+    layers: dict[int, KeptLayer]  # by op
+    weights: dict[int, str]  # of the models that the step is about, with the keys of their arrays
+    optimized: list[int] | None  # the weights of the optimizers that the call serves
+    writes: list[LaterWrite]
 
 
 @dataclass

@@ -66,6 +66,7 @@ class Operation:
     unfollowed: bool = False
     converted_at: int | None = None  # the site of the to_static that it ran under
     given: dict[str, Any] | None = None  # its arguments by name, while a step is being kept
+    rehearsal: Any = None  # and the ops inside it, if it is a PyLayer
 
     @property
     def reads(self) -> list[Observed]:

@@ -31,7 +31,7 @@ def capture_paddle(model: Any, step: Callable[[], Any], optimizer: Any) -> Progr
         raise InvalidArgumentError(
             f"step must return the loss as a tensor, or call backward. It returned a {kind}."
         ) from None
-    return kept_program(rank.tables, kept)
+    return kept_program(rank.tables, *kept)
 
 
 def _parts(given: Any) -> list[Any]:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from framework import probe
 from framework.formats import saved
-from framework.formats.kept_step import kept_program, read_kept
+from framework.formats.kept_step import read_kept
 from framework.ir import InvalidArgumentError
 from framework.measure.watched import WatchedRun, reader
 from framework.probe.records import Failure, Header, LastWords, SeenGraph
@@ -101,7 +101,7 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
         ):
             header.ending, header.exit = "failed", "--fail-fast ended it at a NaN"
         if (kept := step.with_suffix(".npz")).exists():
-            collector.step = saved.to_bytes(kept_program(collector.rank.tables, read_kept(kept)))
+            collector.step = saved.to_bytes(read_kept(collector.rank.tables, kept))
         elif step.exists():
             collector.step = step.read_bytes()
         collector.save()

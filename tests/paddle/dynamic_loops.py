@@ -291,7 +291,8 @@ def softmax_twice():
 
 def broadcast():
     def loss_of(out, y):
-        return F.mse_loss(out[:, :1], y.astype("float32")) + out.mean() ** 2  # here
+        column = out.mean(1, keepdim=True)
+        return F.mse_loss(column, y.astype("float32"))  # here
 
     return train(Net(), loss_of=loss_of)
 

@@ -6,6 +6,8 @@ import paddle
 import paddle.nn.functional as F
 from dynamic_loops import Net, Round, data
 from paddle import nn
+from paddle.autograd import PyLayer
+from paddle.distributed.fleet.utils import recompute
 
 
 def around(between):
@@ -126,6 +128,28 @@ def converted(is_cut):
 
 def straight_through(is_cut):
     return around(lambda net, h: Round.apply(maybe_detached(h, is_cut)))
+
+
+def reversed_gradient(is_cut):
+    class Reverse(PyLayer):
+        @staticmethod
+        def forward(ctx, x, gate, strength):
+            ctx.strength = strength
+            ctx.save_for_backward(gate)
+            return x * gate
+
+        @staticmethod
+        def backward(ctx, gradient):
+            (gate,) = ctx.saved_tensor()
+            return -ctx.strength * (gradient * gate).clip(-0.001, 0.001) * paddle.linspace(0, 1, 16), gradient
+
+    return around(
+        lambda net, h: Reverse.apply(maybe_detached(h, is_cut), F.sigmoid(net.middle(h.detach() if is_cut else h)), 0.5)
+    )
+
+
+def recomputed(is_cut):
+    return around(lambda net, h: recompute(F.gelu, net.middle(maybe_detached(h, is_cut))))
 
 
 # For assert_trains

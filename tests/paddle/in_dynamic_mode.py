@@ -1,5 +1,6 @@
 """Serves the tests of dynamic mode from Paddle's Python, which borrows stopgrad and torch from the tests' own."""
 
+import gc
 import json
 import os
 import sys
@@ -19,6 +20,7 @@ import framework  # noqa: E402
 
 
 def seeded(function, *arguments):
+    gc.collect()  # other models in memory would give this one's names a prefix
     paddle.seed(0)
     np.random.seed(0)
     return function(*arguments)
@@ -47,7 +49,7 @@ def watch(name, path=None):
     plain, plain_error = trained(name)
     assert np.array_equal(watched, plain, equal_nan=True), (watched, plain, repr(error))
     assert type(error) is type(plain_error), (error, plain_error)
-    return {"raised": repr(error) if error else "", "text": run.report.to_text(), **json.loads(run.report.to_json())}
+    return {"raised": repr(error) if error else "", "text": run.report.to_text(), **run.report.to_dict()}
 
 
 def capture(name, path):

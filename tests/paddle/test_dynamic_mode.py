@@ -41,7 +41,7 @@ BROKEN = {
     "no_second_derivative": ("missing-grad-maker", "erfinv"),
 }
 STEPS = """flag no_grad numpy_round_trip operators indexing rearranging convolutions attention recurrent
-    gradient_penalty converted"""
+    gradient_penalty converted straight_through reversed_gradient"""
 SCRIPT = """import paddle
 from paddle.nn.functional import gelu
 
@@ -108,11 +108,11 @@ def test_a_step_gives_paddles_gradients_with_its_cut_and_once_that_is_toggled(dy
     assert_same(program, without)
 
 
-def test_a_pylayer_is_one_op_and_the_report_says_that_no_numbers_were_checked(dynamic, tmp_path):
-    dynamic.call("capture", "straight_through", str(tmp_path / "step.stopgrad"))
+def test_an_op_that_cannot_be_run_again_keeps_its_place_and_the_report_says_so(dynamic, tmp_path):
+    dynamic.call("capture", "recomputed", str(tmp_path / "step.stopgrad"))
     report = framework.diagnose(framework.load(tmp_path / "step.stopgrad"))
     assert [each.code for each in report.findings] == ["gradient-blocked"]
-    assert any("paddle.Round" in each.reason for each in report.skipped)
+    assert any("paddle.recompute" in each.reason for each in report.skipped), report.to_text()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..records import SeenGraph, SeenValue
 from ..tape import Observed, Operation, Storage, choose_ops, numbered
 from .autograd import Autograd, BackwardRun
+from .backend import Backend
 from .tracer import Tracer
 
 
@@ -35,26 +36,31 @@ class TracedCall:
 
     def graph(self, step: int, site: int | None, gradients: dict[int, float], scale: float) -> SeenGraph:
         """After the call. `gradients` are the norms of the weights' gradients."""
-        numbers, ops, calls = numbered(self.ops, self.loss)
-        found = iter(
-            self._backend.read(
-                [each for value in numbers for each in (*(value.numbers or ()), *(value.gradient or ()))]
-            )
-        )
-        for value in numbers:
-            seen = value.seen
-            if value.numbers:
-                stats = [next(found) for _ in value.numbers]
-                seen.stats, seen.dead, value.numbers = stats[:3], next(iter(stats[3:]), None), None
-            if value.gradient:
-                seen.gradient, value.gradient = [next(found) / scale for _ in value.gradient], None
-            elif seen.weight in gradients and seen.live:
-                norm = gradients[seen.weight] / scale
-                seen.gradient = [norm, -norm, norm]
-        values = [replace(value.seen) for value in numbers]
+        graph, _ = seen_graph(self._backend, self.ops, self.loss, gradients, scale)
         unfollowed = [op.site for op in self.reached if op.unfollowed and op.site is not None]
-        return SeenGraph(step, site, values, ops, numbers[self.loss], unfollowed=unfollowed, calls=calls)
+        return replace(graph, step=step, site=site, unfollowed=unfollowed)
 
     def spend(self, site: int | None) -> None:
         for op in self.reached:
             op.earlier = -1 if site is None else site
+
+
+def seen_graph(
+    backend: Backend, ops: list[Operation], loss: Observed, gradients: dict[int, float], scale: float
+) -> tuple[SeenGraph, dict[Observed, int]]:
+    """With the number of each value."""
+    numbers, seen_ops, calls = numbered(ops, loss)
+    found = iter(
+        backend.read([each for value in numbers for each in (*(value.numbers or ()), *(value.gradient or ()))])
+    )
+    for value in numbers:
+        seen = value.seen
+        if value.numbers:
+            stats = [next(found) for _ in value.numbers]
+            seen.stats, seen.dead, value.numbers = stats[:3], next(iter(stats[3:]), None), None
+        if value.gradient:
+            seen.gradient, value.gradient = [next(found) / scale for _ in value.gradient], None
+        elif seen.weight in gradients and seen.live:
+            norm = gradients[seen.weight] / scale
+            seen.gradient = [norm, -norm, norm]
+    return SeenGraph(1, None, [replace(value.seen) for value in numbers], seen_ops, numbers[loss], calls=calls), numbers

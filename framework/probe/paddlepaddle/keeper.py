@@ -5,6 +5,7 @@ The script's Python has no torch, so this writes plain arrays and JSON. `framewo
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator
@@ -15,12 +16,14 @@ import paddle
 from paddle import Tensor
 
 from ..loop.autograd import BackwardRun, first_write_after
+from ..loop.backend import Backend
 from ..loop.census import Census
-from ..loop.graphs import TracedCall
+from ..loop.graphs import TracedCall, seen_graph
 from ..loop.watcher import Watcher
-from ..records import KeptStep, as_json
-from ..tape import Observed, Operation, numbered
+from ..records import KeptLayer, KeptOps, KeptStep, LaterWrite, as_json
+from ..tape import Observed, Operation
 from . import tensors
+from .pylayers import Rehearsal, rehearse
 from .recorder import PaddleTracer
 
 _LOOK_BACK = 4  # a GAN runs the forward pass of one backward call before several others
@@ -53,32 +56,30 @@ class Keeper:
                 given = {"x": given["x"], "mask": self._mask(given)}
             op.given = {key: self._plain(held) for key, held in given.items() if key not in _NOT_ARGUMENTS}
 
-    def step(self, traced: TracedCall, site: int | None, optimized: set[int] | None, own: set[int] | None) -> KeptStep:
+    def look_into(self, op: Operation, kind: type, args: Any, kwargs: Any) -> None:
+        """`op` is the call of that PyLayer which has just run."""
+        given = [*self._tracer.backend.tensors_in((args, kwargs), 4)]
+        if len(given) == len(op.inputs):  # else it has read weights of its own
+            with contextlib.suppress(Exception):  # it is then left without numbers, and the report says so
+                op.rehearsal = rehearse(self._tracer, kind, op.inputs, args, kwargs)
+
+    def step(
+        self, traced: TracedCall, site: int | None, optimized: set[int] | None, own: set[int] | None
+    ) -> tuple[KeptStep, dict[str, np.ndarray]]:
         """`own` are the weights that it is about. None means all."""
-        numbers, _, _ = numbered(traced.ops, traced.loss)
         weights = {number: tensor for tensor, number in self._tracer.census.numbers.items()}
-        own = {*weights} if own is None else own
-        arrays = {f"weight_{number}": _copy(weights[number]) for number in own}
-        for value, number in numbers.items():
-            leaf = value.tensor() if value.tensor and value.data is None and value.seen.weight not in own else None
-            arrays[str(number)] = value.data if leaf is None else _copy(leaf)
-
-        def written(held: Any) -> Any:
-            if isinstance(held, np.ndarray):
-                arrays[key := f"argument_{len(arrays)}"] = held
-                return {"array": key}
-            if isinstance(held, Observed):
-                return {"value": numbers.get(held)}
-            return [*map(written, held)] if isinstance(held, list) else held
-
-        return KeptStep(
-            traced.graph(1, site, {}, 1.0),
-            [op.given and {key: written(held) for key, held in op.given.items()} for op in traced.ops],
-            {key: held for key, held in arrays.items() if held is not None},
-            sorted(own),
+        packer = _Packer(self._tracer.backend, {*weights} if own is None else own)
+        ops, numbers = packer.ops(traced.ops, traced.loss)
+        ops.graph = traced.graph(1, site, {}, 1.0)
+        rehearsed = ((number, op.rehearsal) for number, op in enumerate(traced.ops) if op.rehearsal)
+        step = KeptStep(
+            ops,
+            {number: packer.layer(rehearsal, numbers) for number, rehearsal in rehearsed},
+            {number: packer.key(_copy(weights[number])) for number in sorted(packer.own)},
             None if optimized is None else sorted(optimized),
             [*_writes(traced.ops, numbers)],
         )
+        return step, packer.arrays
 
     def _mask(self, given: dict[str, Any]) -> np.ndarray:
         """What the dropout multiplied by. Drawing it again leaves the generator where the op had left it."""
@@ -98,6 +99,51 @@ class Keeper:
         return str(held).rpartition(".")[2].lower()  # a dtype
 
 
+class _Packer:
+    """Turns the tape into records and arrays."""
+
+    def __init__(self, backend: Backend, own: set[int]) -> None:
+        self._backend, self.own = backend, own
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def key(self, numbers: Any) -> str:
+        self.arrays[key := f"array_{len(self.arrays)}"] = numbers
+        return key
+
+    def ops(self, ops: list[Operation], end: Observed) -> tuple[KeptOps, dict[Observed, int]]:
+        graph, numbers = seen_graph(self._backend, ops, end, {}, 1.0)
+        data = {}
+        for value, number in numbers.items():
+            leaf = value.tensor() if value.tensor and value.data is None and value.seen.weight not in self.own else None
+            if (held := value.data if leaf is None else _copy(leaf)) is not None:
+                data[number] = self.key(held)
+
+        def written(held: Any) -> Any:
+            if isinstance(held, np.ndarray):
+                return {"array": self.key(held)}
+            if isinstance(held, Observed):
+                return {"value": numbers[held]} if held in numbers else {"array": self.key(np.zeros(held.seen.shape))}
+            return [*map(written, held)] if isinstance(held, list) else held
+
+        arguments = [op.given and {key: written(held) for key, held in op.given.items()} for op in ops]
+        return KeptOps(graph, arguments, data), numbers
+
+    def layer(self, seen: Rehearsal, outer: dict[Observed, int]) -> KeptLayer:
+        ops, numbers = self.ops(seen.ops, seen.results[0])
+        for value in (*seen.inputs, *seen.upstream):
+            if value not in numbers:
+                numbers[value] = len(numbers)
+                ops.graph.values.append(value.seen)
+            ops.data.pop(numbers[value], None)
+        inputs, results, upstream = (
+            [*map(numbers.__getitem__, each)] for each in (seen.inputs, seen.results, seen.upstream)
+        )
+        gradients = [None if value is None else numbers[value] for value in seen.gradients]
+        return KeptLayer(
+            ops, seen.forward_ops, [outer[value] for value in seen.arguments], inputs, results, upstream, gradients
+        )
+
+
 def keep_one_step(watcher: Watcher, tracer: PaddleTracer, path: str, call: int, then_stop: bool) -> None:
     """Save the step of that backward call at `path`.npz."""
     keeper = Keeper(tracer)
@@ -110,7 +156,7 @@ def keep_one_step(watcher: Watcher, tracer: PaddleTracer, path: str, call: int, 
         if number == call and run.traced:
             watcher.census.refresh()
             try:
-                _write(keeper.step(run.traced, run.site, *_served(watcher.census, run.traced)), f"{path}.npz")
+                _write(*keeper.step(run.traced, run.site, *_served(watcher.census, run.traced)), f"{path}.npz")
             except Exception as error:  # the run is worth more than the step
                 watcher.header.notes.append(f"The step's tensors could not be kept: {error}")
         keeper.since = next(tracer.clock)
@@ -132,18 +178,18 @@ def _served(census: Census, traced: TracedCall) -> tuple[set[int] | None, set[in
     return held if ours else None, {n for n in alive if n in used or census.weights[n].model in models}
 
 
-def _writes(ops: list[Operation], numbers: dict[Observed, int]) -> Iterator[tuple[int, int, int | None, int | None]]:
+def _writes(ops: list[Operation], numbers: dict[Observed, int]) -> Iterator[LaterWrite]:
     by_order = {op.order: number for number, op in enumerate(ops)}
     for number, op in enumerate(ops):
         for value in (*op.inputs, *op.outputs) if op.outputs[0].seen.live else ():
             if write := first_write_after(op, [value], {}):
-                yield number, numbers[value], by_order.get(write[0]), write[2]
+                yield LaterWrite(number, numbers[value], by_order.get(write[0]), write[2])
 
 
-def _write(step: KeptStep, path: str) -> None:
-    text = json.dumps(vars(step) | {"arrays": None}, default=as_json)
+def _write(step: KeptStep, arrays: dict[str, Any], path: str) -> None:
+    text = json.dumps(step, default=as_json)
     with open(f"{path}.partial", "wb") as file:
-        np.savez(file, **step.arrays, step=np.frombuffer(text.encode(), np.uint8))
+        np.savez(file, **arrays, step=np.frombuffer(text.encode(), np.uint8))
     os.replace(f"{path}.partial", path)
 
 

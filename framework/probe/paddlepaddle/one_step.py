@@ -29,7 +29,9 @@ class NoLoss(Exception):
     """Its argument is what the step has returned."""
 
 
-def record_step(send: Send, parts: Sequence[Any], step: Callable[[], Any], optimizers: Sequence[Optimizer]) -> KeptStep:
+def record_step(
+    send: Send, parts: Sequence[Any], step: Callable[[], Any], optimizers: Sequence[Optimizer]
+) -> tuple[KeptStep, dict[str, Any]]:
     """`parts` are layers and weights."""
     recording = _Recording(send, Header(), Orders())
     census, tracer = recording.watcher.census, recording.tracer
@@ -88,7 +90,7 @@ class _Recording(PaddleAttachment):
 def _keep_state(undo: ExitStack, layers: list[nn.Layer], optimizers: Sequence[Optimizer]) -> None:
     undo.callback(paddle.set_rng_state, paddle.get_rng_state())
     for layer in layers:
-        for tensor in (*layer.parameters(), *layer.buffers()):
+        for tensor in (*layer.parameters(), *(each for each in layer.buffers() if each.is_floating_point())):
             undo.callback(_put_back, tensor, tensor.detach().clone(), tensor.stop_gradient)
         for each in layer.sublayers(include_self=True):
             undo.callback(setattr, each, "training", each.training)

@@ -16,6 +16,7 @@ from paddle.optimizer import Optimizer
 from paddle.optimizer.lr import LRScheduler
 
 from ..loop.attachment import Attachment
+from ..loop.autograd import BackwardRun
 from ..loop.census import Census, derived
 from ..loop.gauge import Reading
 from ..loop.identity import ByIdentity
@@ -120,7 +121,13 @@ class PaddleAttachment(Attachment):
             return original(outputs, inputs, **given)
         wanted, losses = [*self.backend.tensors_in([inputs])], [*self.backend.tensors_in([outputs])]
         if given.get("create_graph") or not losses or not self._asks_for_weights(wanted):
-            return self.switch.region("grad", original, [], (outputs, inputs), given)
+            try:
+                return self.switch.region("grad", original, [], (outputs, inputs), given)
+            except Exception as error:
+                self._safely(
+                    self.watcher.backward_raised, BackwardRun(losses, self.watcher.sites.here(), wanted, True), error
+                )
+                raise
         return self._differentiate(lambda: original(outputs, inputs, **given), losses, wanted, given)
 
     def _differentiate(
@@ -193,13 +200,14 @@ class PaddleAttachment(Attachment):
         original, tracer = super(PyLayer, kind).apply, self.tracer  # type: ignore[misc]
         if not self.switch.sees_ops or tracer.busy or not self.watcher.attention.tracing or self.switch.is_compiling():
             return original(*args, **kwargs)
-        tracer.touched = []
+        tracer.touched, name = [], "recompute" if "Recompute" in kind.__name__ else kind.__name__
         try:
-            return tracer.call(
-                "recompute" if "Recompute" in kind.__name__ else kind.__name__, original, args, kwargs, []
-            )
+            result = tracer.call(name, original, args, kwargs, [])
         finally:
             tracer.touched = None
+        if tracer.keeper and tracer.recent and tracer.recent[-1].name == kind.__name__:
+            tracer.keeper.look_into(tracer.recent[-1], kind, args, kwargs)
+        return result
 
     def _convert(self, original: Any, function: StaticFunction, *args: Any, **kwargs: Any) -> None:
         original(function, *args, **kwargs)

@@ -84,6 +84,10 @@ class PaddleTracer(Tracer):
             value = self._written_elsewhere(tensor, value)
         return value
 
+    def follow_as_input(self, tensor: Tensor) -> Observed:
+        """Have the ops on it recorded, though it depends on no weight."""
+        return self._bind(tensor, Observed(self._seen(tensor), Storage(), tracked=True))
+
     def alias(self, result: Tensor, tensor: Tensor) -> None:
         self.values[result] = self.read(tensor)
 
