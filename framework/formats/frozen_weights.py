@@ -39,7 +39,7 @@ def wrap(desc: Any, names: Iterable[str]) -> None:
 def unwrap(desc: Any) -> None:
     top = desc.blocks[0]
     weights = {var.name + _COPY: var.name for var in top.vars if var.is_frozen_parameter and var.is_parameter}
-    weights = {var.name: weights[var.name] for var in top.vars if var.name in weights}
+    weights = {var.name: weights[var.name] for var in (top.vars if weights else ()) if var.name in weights}
     if not weights:
         return
     frozen = {*weights.values()}

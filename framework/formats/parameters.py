@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from framework.ir import Operator, Program, Stop, Variable
+from framework.ir import Dialect, Program, Stop, Variable
 from framework.ir.dtypes import carries_gradient
 from framework.ops import catalog
 from framework.ops.info import DETACH_OPS
@@ -68,17 +69,18 @@ def _uses(program: Program, weights: dict[str, Variable]) -> tuple[set[str], set
                     (learned if slot.lower() == "param" else machinery).add(name)
                 elif name in written:
                     rewritten.add(name)
-                elif _holds_statistics(op, slot, program):
+                elif _holds_statistics(op.type, slot, program.dialect):
                     statistics.add(name)
                 else:
                     learned.add(name)
     return learned, (statistics - learned) | rewritten, machinery
 
 
-def _holds_statistics(op: Operator, slot: str, program: Program) -> bool:
-    if "quant" in op.type:
+@lru_cache(maxsize=1024)
+def _holds_statistics(op_type: str, slot: str, dialect: Dialect) -> bool:
+    if "quant" in op_type:
         return slot.lower().replace("_", "") in _QUANTISATION_STATE
-    entry = catalog.find(op.type, program.dialect)
+    entry = catalog.find(op_type, dialect)
     if entry is None or entry.gradient != "maker" or not entry.grad_inputs:
         return False  # a weight behind an op without gradients is a finding, not a statistic
     return slot in entry.inputs and slot not in entry.grad_inputs

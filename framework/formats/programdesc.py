@@ -69,6 +69,7 @@ class _BlockReader:
         self.stored = stored
         self.feeds: set[str] = set()
         self.attribute = cache(_attribute)
+        self.attributes = cache(self._attributes)
         self.var_type = cache(_var_type)
 
     def read_vars(self, block: Block, desc: Any) -> None:
@@ -87,12 +88,11 @@ class _BlockReader:
     def read_op(self, block: Block, desc: Any, index: int) -> Operator:
         inputs = {slot.parameter: slot.arguments[:] for slot in desc.inputs}
         outputs = {slot.parameter: slot.arguments[:] for slot in desc.outputs}
-        attrs: dict[str, Any] = {}
+        shared, others = self.attributes(*desc.attrs[:])
+        attrs = shared.copy()
         op = Operator(block, desc.type, inputs, outputs, attrs, _index=index)
-        for use, name, value in map(self.attribute, desc.attrs[:]):
-            if use == "value":
-                attrs[name] = value
-            elif use == "list":
+        for use, name, value in others:
+            if use == "list":
                 attrs[name] = value.copy()
             elif use == "field":
                 setattr(op, name, value)
@@ -103,6 +103,12 @@ class _BlockReader:
             elif use == "loss":
                 block.program.loss = _loss_of(op)
         return op
+
+    def _attributes(self, *raw: bytes) -> tuple[dict[str, Any], list[tuple[str, str, Any]]]:
+        """The values, and what must be done for each op. The layers of a model repeat a few sets of attributes."""
+        parsed = [*map(self.attribute, raw)]
+        values = {name: value for use, name, value in parsed if use in ("value", "list")}
+        return values, [each for each in parsed if each[0] not in ("value", "nothing")]
 
 
 def _attribute(raw: bytes) -> tuple[str, str, Any]:
