@@ -9,18 +9,15 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from framework.backward.values import Body, Node, Value
-from framework.ir import Block, GradState, Operator, grad_var_name
+from framework.backward.values import MERGE, Body, Node, Value
+from framework.ir import Block, Operator, grad_var_name
 from framework.ops.binding import GRAD
 from framework.ops.flow import Flow
 from framework.ops.grad_maker import OpDesc
-from framework.ops.info import OpInfo
 
 if TYPE_CHECKING:
     from framework.backward.graph import Graph
     from framework.backward.plan import BackwardPlan
-
-MERGE = OpInfo(GradState.HAS_GRAD_MAKER, kind="assign")
 
 
 @dataclass(eq=False)
@@ -109,7 +106,7 @@ def _grad_block(plan: BackwardPlan, body: Branch) -> dict[str, Any]:
 
 
 def _join(merge: Node, value: Value, differentiable: bool = True) -> None:
-    merge.reads.setdefault("X", []).append(value)
+    merge.inputs.append(value)
     merge.data.append(value)
     value.consumers.append(merge)
     if differentiable and value.is_float:

@@ -10,6 +10,7 @@ from framework.ir import EMPTY, Block, GradState, NotFoundError, Operator, Progr
 from framework.ops.describe import describe
 from framework.ops.flow import flow_of
 from framework.ops.info import INPUT_OPS, MARKER_OPS, OpInfo, inputs_of, written_back
+from framework.ops.meaning import Meaning
 
 
 class Graph:
@@ -18,6 +19,7 @@ class Graph:
         self.program = program
         self.nodes: list[Node] = []
         self.leaves: dict[str, Value] = {}
+        self.last_ancestors: tuple[list[Value], set[Value]] = [], set()  # kept for `Reach`, with their targets
         self._writes: dict[str, int] = {}
         self.top = Body(program.global_block())
         for var in program.global_block().all_parameters():
@@ -37,7 +39,7 @@ class Graph:
                     return value
         raise NotFoundError(f"No op computes the variable '{name}'.")
 
-    @property
+    @cached_property
     def parameters(self) -> list[Value]:
         return [value for value in self.leaves.values() if value.var.is_parameter]
 
@@ -51,9 +53,22 @@ class Graph:
                 found.setdefault(value.var.stopped_by.group, []).append(value)
         return found
 
+    @cached_property
+    def infos(self) -> set[OpInfo]:
+        """One for each type of op, so far fewer than the nodes."""
+        return {node.info for node in self.nodes}
+
+    def meaning(self, *meanings: Meaning) -> list[Node]:
+        """The nodes whose op does any of these, in order."""
+        infos = {info for info in self.infos if info.means(*meanings)}
+        return [node for node in self.nodes if node.info in infos] if infos else []
+
+    def has(self, state: GradState) -> bool:
+        return any(info.gradient is state for info in self.infos)
+
     def add_block(self, body: Body) -> None:
         for op in body.block.ops:
-            if flow := flow_of(op):
+            if op.blocks and (flow := flow_of(op)):
                 body.nodes.append(control.add_flow(self, body, op, flow))
             elif op.type in INPUT_OPS:
                 for name in op.output_names:
@@ -68,20 +83,21 @@ class Graph:
         body.nodes.append(node)
         passes = info.gradient is not GradState.NON_DIFFERENTIABLE
         for slot, names in inputs_of(meant, info).items():
-            if not names:
-                continue
-            values = node.reads[slot] = [None if name == EMPTY else self.read(body, name) for name in names]
-            differentiable = passes and (info.grad_inputs is None or slot in info.grad_inputs)
-            for value in filter(None, values):
-                value.consumers.append(node)
-                if slot not in info.shape_inputs:
-                    node.data.append(value)
-                    if differentiable and value.is_float:
-                        node.grad_inputs.append(value)
+            for name in names:
+                if name != EMPTY:
+                    value = body.current.get(name) or self.read(body, name)
+                    value.consumers.append(node)
+                    node.inputs.append(value)
+                    if slot not in info.shape_inputs:
+                        node.data.append(value)
+                        if passes and value.is_float and (info.grad_inputs is None or slot in info.grad_inputs):
+                            node.grad_inputs.append(value)
         for slot, names in meant.outputs.items():
-            values = node.writes[slot] = [None if name == EMPTY else self.write(body, name, node) for name in names]
-            if passes and (info.grad_outputs is None or slot in info.grad_outputs):
-                node.grad_outputs += [value for value in values if value and value.is_float]
+            for name in names:
+                if name != EMPTY:
+                    value = self.write(body, name, node)
+                    if passes and value.is_float and (info.grad_outputs is None or slot in info.grad_outputs):
+                        node.grad_outputs.append(value)
         for new, old in written_back(op, info):
             self._add_op(body, op, Operator(op.block, "assign", {"X": [new]}, {"Out": [old]}, {}))
 
@@ -107,4 +123,4 @@ class Graph:
 
 def _variable(block: Block, name: str) -> Variable:
     """A name that was never declared gets a stand-in, so that the rest can still be analysed."""
-    return block.find_var(name) or Variable(block, name)
+    return block.vars.get(name) or block.find_var(name) or Variable(block, name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from framework.backward.control import FlowNode
 from framework.backward.reach import Reach
@@ -13,7 +13,8 @@ from framework.ops.binding import GRAD
 from framework.ops.meaning import Meaning
 
 
-class Complete(NamedTuple):
+@dataclass(slots=True)
+class Complete:
     """Every reader of `value` has been differentiated, so its gradient is the sum of this many partial ones."""
 
     value: Value
@@ -24,13 +25,13 @@ def backward_order(
     body: Body, starts: Iterable[Value], ends: Iterable[Value], active: Set[Value]
 ) -> Iterator[Complete | Node | FlowNode]:
     """From the values that are given a gradient back to `ends`: each node after the gradients that it takes."""
-    partials = Counter(starts)
+    partials = dict(Counter(starts))
     for node in reversed(body.nodes):
         arrived = [Complete(value, partials.pop(value)) for value in node.grad_outputs if value in partials]
         yield from arrived
-        if arrived and (receivers := [value for value in node.grad_inputs if value in active]):
+        if arrived and not active.isdisjoint(node.grad_inputs):
             yield node
-            for value in receivers:
+            for value in filter(active.__contains__, node.grad_inputs):
                 partials[value] = partials.get(value, 0) + 1
     yield from (Complete(value, partials.pop(value)) for value in ends if value in partials)
 
@@ -48,7 +49,8 @@ def grad_op_types(reach: Reach) -> list[str]:
     types = [*map(seed_type, starts)]
     for each in backward_order(reach.graph.top, starts, reach.wanted, reach.active):
         if isinstance(each, Complete):
-            types += ["sum"] * (each.partials > 1)
+            if each.partials > 1:
+                types.append("sum")
         else:
             types.append(((isinstance(each, Node) and each.implied) or each.op).type + GRAD)
     return types

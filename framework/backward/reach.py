@@ -74,15 +74,22 @@ class Reach:
         """The values whose gradient would reach one of `starts`."""
 
         def step(value: Value) -> Iterable[Value]:
+            outputs: list[Value] = []
             for node in value.consumers:
                 if node.info.gradient in through and value in node.grad_inputs:
-                    yield from node.grad_outputs
+                    outputs += node.grad_outputs
+            return outputs
 
         return walk(starts, step, self.stopped)
 
     @cached_property
     def ancestors(self) -> set[Value]:
-        return ancestors(self.targets)
+        """No flag changes these, so the graph keeps them for the next toggle or trial."""
+        targets, found = self.graph.last_ancestors
+        if targets != self.targets:
+            found = ancestors(self.targets)
+            self.graph.last_ancestors = [*self.targets], found
+        return found
 
     @cached_property
     def reached(self) -> set[Value]:
@@ -105,9 +112,9 @@ class Reach:
     @cached_property
     def missing(self) -> list[Node]:
         """The ops without a grad maker that the backward pass runs into, last first."""
-        nodes = [node for node in reversed(self.graph.nodes) if node.info.gradient is GradState.MISSING]
-        if not nodes:
+        if not self.graph.has(GradState.MISSING):
             return []
+        nodes = [node for node in reversed(self.graph.nodes) if node.info.gradient is GradState.MISSING]
         # Paddle 2 asks every op on the way for its grad maker, also behind integers and index slots.
         asked = walk(
             self.targets, _once(lambda node: node.data if node.info.gradient in INTENDED else []), self.stopped

@@ -117,7 +117,7 @@ class Analysis:
     @cached_property
     def nonzero(self) -> set[Value]:
         """The values that a gradient reaches without crossing an op whose derivative is zero."""
-        if not any(node.info.gradient is GradState.ZERO for node in self.graph.nodes):
+        if not self.graph.has(GradState.ZERO):
             return self.reach.intended
         return self.reach.upstream((*NONZERO, GradState.MISSING))
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Set
 
-from framework.backward.control import MERGE
 from framework.backward.graph import Graph
 from framework.backward.reach import stopped_variables, walk
-from framework.backward.values import Value
+from framework.backward.values import MERGE, Value
 from framework.ir import Program, Variable
 
 

@@ -56,9 +56,9 @@ def choose_loss(graph: Graph, wanted: Variable | str | None) -> Loss | None:
 
 def loss_candidates(graph: Graph, most: int = 200) -> list[str]:
     """Names to offer as the loss, the likeliest first."""
-    program, outputs = graph.program, _outputs(graph)
-    ranked = sorted(outputs, key=lambda value: not value.var.is_scalar)
-    return [*dict.fromkeys(filter(None, [program.loss, *program.fetches, *(value.name for value in ranked)]))][:most]
+    program, outputs = graph.program, [value.var for value in _outputs(graph)]
+    ranked = [var for var in outputs if var.is_scalar] + outputs[:most]
+    return [*dict.fromkeys(filter(None, [program.loss, *program.fetches, *(var.name for var in ranked)]))][:most]
 
 
 def _outputs(graph: Graph) -> Iterator[Value]:

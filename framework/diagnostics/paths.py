@@ -6,9 +6,8 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from framework.backward.control import MERGE
 from framework.backward.graph import Graph
-from framework.backward.values import Value
+from framework.backward.values import MERGE, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import frontier
 from framework.diagnostics.text import printable

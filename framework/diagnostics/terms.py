@@ -6,9 +6,8 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from framework.backward.control import MERGE
 from framework.backward.reach import NONZERO, Reach, ancestors, walk
-from framework.backward.values import Node, Value
+from framework.backward.values import MERGE, Node, Value
 from framework.ops.meaning import Meaning
 
 if TYPE_CHECKING:

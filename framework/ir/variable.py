@@ -62,4 +62,4 @@ class Variable:
 
     @property
     def is_scalar(self) -> bool:
-        return self.shape is not None and all(size == 1 for size in self.shape)
+        return self.shape is not None and self.shape.count(1) == len(self.shape)

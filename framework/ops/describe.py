@@ -18,14 +18,15 @@ def describe(op: Operator) -> OpInfo:
     if "flow" in op.attrs and op.type.endswith(GRAD):
         return _describe_flow_grad(op.type.count(GRAD), program.dialect)
     captured = op.captured and describe_captured(op.type, op.captured.signature, program.dialect)
-    info = captured or _describe_type(op.type, program.dialect)
+    info = captured or _describe_type(op.type, program.dialect.name)
     if program.without_grad_maker and any(names_op(name, op, info) for name in program.without_grad_maker):
         return replace(info, gradient=GradState.MISSING, grad_inputs=None, grad_outputs=None, always_raises=True)
     return info
 
 
 @lru_cache(maxsize=4096)
-def _describe_type(op_type: str, dialect: Dialect) -> OpInfo:
+def _describe_type(op_type: str, dialect_name: str) -> OpInfo:
+    dialect = Dialect.named(dialect_name)  # a name is far quicker to hash, and this is asked for every op
     binding = find_binding(op_type, dialect)
     registered = OpInfo.of(binding, dialect) if binding else None
     if registered and (dialect.hand_written or op_type in DETACH_OPS):

@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from framework.backward.control import MERGE
-from framework.backward.values import Node, Value
+from framework.backward.values import MERGE, Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.ir import Operator
 from framework.ir.dtypes import ITEM_SIZE

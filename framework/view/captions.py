@@ -161,13 +161,14 @@ class Captions:
         caption.gauge = self._gauges.of_group(group) if self._gauges else None
         if parameters := self.flows.parameters(group):
             caption.note += f" · {self._reached(parameters)}"
-            caption.classes += ["starved"] * any(value.name in self.flows.starved for value in parameters)
+            starved = self.flows.starved
+            caption.classes += ["starved"] * bool(starved and any(value.name in starved for value in parameters))
         if side == "grad":
             caption.classes.append("grad" if self.flows.has_grad_op(group) else "absent")
         return caption
 
     def _reached(self, parameters: list[Value]) -> str:
-        reached = sum(value in self.flows.active for value in parameters)
+        reached = len(self.flows.active.intersection(parameters))
         frozen = sum(value.var in self.flows.stopped for value in parameters)
         if frozen == len(parameters):
             return f"{words.count(frozen, 'param')} frozen"

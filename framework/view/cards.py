@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Set
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
 from functools import cached_property
 
 from framework.backward.control import FlowNode
@@ -27,13 +26,13 @@ class Card:
 
     op: Operator | None
     outputs: list[Value]
-    inputs: list[Value] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
+    inputs: Sequence[Value] = ()
+    nodes: Sequence[Node] = ()
     state: GradState = GradState.HAS_GRAD_MAKER
     stored: bool = False  # one of a training program's own grad or optimizer ops
-    shown: list[Value] = field(default_factory=list)  # the outputs that have a row
-    parameters: list[Value] = field(default_factory=list)  # those that have no card of their own, as rows
-    constants: list[Operator] = field(default_factory=list)  # the constant ops folded into it
+    shown: Sequence[Value] = ()  # the outputs that have a row
+    parameters: tuple[Value, ...] = ()  # those that have no card of their own, as rows
+    constants: tuple[Operator, ...] = ()  # the constant ops folded into it
     weight: str = ""  # the name of the first parameter that it is or reads
     parent: Group | None = None
     start: int = 0  # its place among all cards
@@ -100,16 +99,18 @@ class Cards:
         self._seen_blocks = {0}
         self.held: set[Value] = set()  # weights and other state that have no card, and so no edges
         items = self._body(graph.top)
-        self.readers: dict[Value, list[Card]] = defaultdict(list)
-        for card in self.of_op.values():
-            for value in () if card.stored else dict.fromkeys(map(self.origin, card.inputs)):
-                self.readers[value].append(card)
-        leaves = sum(value not in self.of_value for value in self.readers)
+        forward = [card for card in self.of_op.values() if not card.stored]
+        self.readers: dict[Value, list[Card]] = {}
+        for card in forward:
+            for value in map(self.origin, card.inputs) if self._outer else card.inputs:
+                if (readers := self.readers.get(value)) is None:
+                    self.readers[value] = [card]
+                elif readers[-1] is not card:
+                    readers.append(card)
+        leaves = [value for value in self.readers if value not in self.of_value]
         # A run's graph shares its page with the timeline, and has less room.
-        self.small = (
-            max(leaves, sum(not card.stored for card in self.of_op.values())) <= SMALL and graph.program.run is None
-        )
-        feeds = [v for v in self.readers if v not in self.of_value and not (v.var.is_parameter or v.var.persistable)]
+        self.small = max(len(leaves), len(forward)) <= SMALL and graph.program.run is None
+        feeds = [value for value in leaves if not (value.var.is_parameter or value.var.persistable)]
         self._statistics = {*filter(_is_statistic, feeds)} if not self.small else set()
         feeds = [value for value in feeds if value not in self._statistics]
         if len(feeds) > MOST_FEEDS:
@@ -171,7 +172,8 @@ class Cards:
                     for each in cards_in(item):
                         each.stored, each.shown = True, each.outputs[:MOST_ROWS]
             else:
-                items += [*blocks, card]
+                items += blocks
+                items.append(card)
         return items
 
     def _register(self, card: Card) -> Card:
@@ -222,7 +224,7 @@ class Cards:
                 result += [item] if item.children else []
             elif not self._folded(item):
                 for read in item.inputs:
-                    value = self.origin(read)
+                    value = self.origin(read) if self._outer else read
                     if value.var.is_parameter and not item.weight:
                         item.weight = value.name
                     if value in self.of_value and value not in self.held:
@@ -234,17 +236,18 @@ class Cards:
                         self.of_value.setdefault(value, item)
                         self.held.add(value)
                         if value.var.is_parameter and value not in item.parameters:
-                            item.parameters += [value for node in item.nodes if read in node.grad_inputs][:1]
-                used = [v for v in item.outputs if (v in self.readers or v is self.loss) and v.var.kind != "other"]
-                item.shown = (
-                    used[:MOST_ROWS] or ([v for node in item.nodes for v in node.grad_outputs] or item.outputs)[:1]
-                )
+                            item.parameters += tuple({value for node in item.nodes if read in node.grad_inputs})
+                item.shown = item.outputs if len(item.outputs) == 1 else self._shown(item)
                 result.append(item)
         return result
 
+    def _shown(self, card: Card) -> list[Value]:
+        used = [v for v in card.outputs if (v in self.readers or v is self.loss) and v.var.kind != "other"]
+        return used[:MOST_ROWS] or ([v for node in card.nodes for v in node.grad_outputs] or card.outputs)[:1]
+
     def _is_shared(self, value: Value) -> bool:
         """What several modules read belongs inside none of them."""
-        places = {(card.op.scope, card.op.call) for card in self.readers[value] if card.op}
+        places = {(card.op.scope, card.op.call) for card in self.readers.get(value, ()) if card.op}
         return len(places) > 1
 
     def _folded(self, card: Card) -> bool:
@@ -255,7 +258,7 @@ class Cards:
         noise = not self.small or self.graph.program.dialect.attrs_are_ops
         if not noise or len(readers) != 1 or card.state is GradState.MISSING or card.outputs[0] is self.loss:
             return False
-        readers[0].constants.append(op)
+        readers[0].constants += (op,)
         self.of_op[op] = self.of_value[card.outputs[0]] = readers[0]
         return True
 

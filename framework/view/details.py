@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from framework.backward.control import MERGE
-from framework.backward.values import Node, Value
+from framework.backward.values import MERGE, Node, Value
 from framework.ir import GradState, Operator, Program, Source, Variable, grad_var_name, words
 from framework.ir.words import flag_phrase, short_type
 from framework.ops.binding import GRAD
@@ -107,7 +106,7 @@ class Details:
             "source": source_excerpt(self.program, op.source),
         }
 
-    def _slots(self, op: Operator, slots: dict[str, list[str]], values: list[Value]) -> list[Data]:
+    def _slots(self, op: Operator, slots: dict[str, list[str]], values: Sequence[Value]) -> list[Data]:
         by_name, homes = {value.name: value for value in values}, self.flows.outline.cards
         found = [(slot, var) for slot, names in slots.items() for name in names if (var := op.block.find_var(name))]
         return [

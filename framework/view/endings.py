@@ -18,8 +18,6 @@ from framework.ir import GradState
 class Endings:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._reach = analysis, analysis.reach
-        # With no flags at all, so that one stop does not hide what comes after it.
-        self._unflagged = Reach(analysis.graph, analysis.reach.targets, frozenset())
 
     def __iter__(self) -> Iterator[tuple[Value, GradState]]:
         """Each value at which a gradient ends, and why."""
@@ -50,6 +48,11 @@ class Endings:
         return value in self._reach.targets or any(
             value in node.grad_inputs and not ancestors.isdisjoint(node.grad_outputs) for node in value.consumers
         )
+
+    @cached_property
+    def _unflagged(self) -> Reach:
+        """With no flags at all, so that one stop does not hide what comes after it."""
+        return Reach(self._analysis.graph, self._reach.targets, frozenset())
 
     @cached_property
     def _wanting(self) -> set[Value]:

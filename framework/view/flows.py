@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cached_property
 
-from framework.backward.control import MERGE
-from framework.backward.values import Node, Value
+from framework.backward.values import MERGE, Node, Value
 from framework.diagnostics import Diagnostic
 from framework.diagnostics.judge import Diagnosis
 from framework.ir import GradState
@@ -27,6 +26,7 @@ class Flows:
         self.reach, self.stopped = self.analysis.reach, self.analysis.stopped
         self.active, self._missing = self.reach.active, {*self.reach.missing}
         self.starved = {name for each in self.report.findings for name in each.parameters}
+        self._parameters: dict[Group, list[Value]] = {}
 
     def differentiates(self, node: Node) -> bool:
         """Whether the backward pass has a grad op for this node."""
@@ -85,8 +85,11 @@ class Flows:
 
     def parameters(self, group: Group) -> list[Value]:
         """Without running statistics, which no op would ever send a gradient."""
-        rows = (value for card in self.outline.inside(group) for value in (card.parameters if card.op else card.shown))
-        return [value for value in dict.fromkeys(rows) if value.var.is_parameter]
+        if group not in self._parameters:
+            cards = self.outline.inside(group)
+            rows = [value for card in cards for value in (card.parameters if card.op else card.shown)]
+            self._parameters[group] = [value for value in dict.fromkeys(rows) if value.var.is_parameter]
+        return self._parameters[group]
 
     @cached_property
     def _findings(self) -> dict[Card, list[Diagnostic]]:

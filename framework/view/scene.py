@@ -68,5 +68,5 @@ class Scene:
         if node is None or writer.stored or cards.held.isdisjoint(writer.inputs) and not value.var.persistable:
             return False
         if node.info.kind in ("cast", "assign"):
-            return any(self.box_of(reader) is tail for reader in cards.readers[value])
+            return any(self.box_of(reader) is tail for reader in cards.readers.get(value, ()))
         return value.var.persistable or all(value not in reader.grad_inputs for reader in value.consumers)

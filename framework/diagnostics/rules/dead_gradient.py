@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from framework.backward.control import MERGE
-from framework.backward.values import Node, Value
+from framework.backward.values import MERGE, Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.depth import is_bias
 from framework.diagnostics.diagnostic import Diagnostic

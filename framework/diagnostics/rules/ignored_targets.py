@@ -33,8 +33,8 @@ _NOTHING = "nothing is left to learn from"
 
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
-    for node in analysis.graph.nodes:
-        if node.info.means(Meaning.PICKS_CLASS) and not analysis.reach.intended.isdisjoint(node.outputs):
+    for node in analysis.graph.meaning(Meaning.PICKS_CLASS):
+        if not analysis.reach.intended.isdisjoint(node.outputs):
             yield from _labels(analysis, node)
     yield from _masks(analysis)
 

@@ -37,10 +37,10 @@ Shape = tuple[int, ...]
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
     spread: set[Value] = set()  # what has the wrong shape already
-    for node in analysis.graph.nodes:
-        is_loss = node.info.means(Meaning.COMPARES_PAIRS)
-        if not (is_loss or node.info.means(Meaning.BROADCASTS)) or len(node.data) != 2 or node.op.role != "forward":
+    for node in analysis.graph.meaning(Meaning.COMPARES_PAIRS, Meaning.BROADCASTS):
+        if len(node.data) != 2 or node.op.role != "forward":
             continue
+        is_loss = node.info.means(Meaning.COMPARES_PAIRS)
         operands = [*map(_unexpanded, node.data)]
         shapes = [analysis.shape_of(each) or () for each in operands]
         square = _square(*shapes) or _square(*shapes[::-1]) or (is_loss and _already_square(*shapes))
@@ -66,8 +66,9 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
 def _unexpanded(value: Value) -> Value:
     """A captured loss shows the broadcast as an op of its own, on the same line."""
     node = value.producer
-    same_line = node and node.op.source and all(each.op.source == node.op.source for each in value.consumers)
-    return (first_input(node) or value) if node and same_line and node.info.means(Meaning.EXPANDS) else value
+    if node is None or not node.op.source or not node.info.means(Meaning.EXPANDS):
+        return value
+    return (first_input(node) or value) if all(each.op.source == node.op.source for each in value.consumers) else value
 
 
 def _square(column: Shape, row: Shape) -> Shape:

@@ -34,9 +34,9 @@ _SLACK = 0.02  # for rounding in half precision, and for an epsilon that was add
 
 def check(analysis: Analysis) -> Iterator[Diagnostic]:
     seen = set()
-    for node in analysis.graph.nodes:
-        wants = (Meaning.WANTS_LOGITS, Meaning.WANTS_LOG_PROBABILITIES, Meaning.WANTS_PROBABILITIES)
-        if node.info.means(*wants) and not analysis.reach.intended.isdisjoint(node.outputs):
+    wants = (Meaning.WANTS_LOGITS, Meaning.WANTS_LOG_PROBABILITIES, Meaning.WANTS_PROBABILITIES)
+    for node in analysis.graph.meaning(*wants):
+        if not analysis.reach.intended.isdisjoint(node.outputs):
             scores = first_input(node)
             found = _judge(analysis, node, scores) if scores and scores in analysis.reach.needed else None
             if found and (found.source or found.op) not in seen:
