@@ -23,7 +23,7 @@ from benchmarks.paddle_peer import resident_bytes
 from framework.diagnostics import Report, diagnose
 from framework.diagnostics.flags import set_flags
 from framework.diagnostics.report import changes
-from framework.teaching.derivations import number_text
+from framework.ir.words import number_text
 from framework.teaching.lessons import Lesson, lessons
 from tests.browser.serving import serve
 

@@ -64,7 +64,7 @@ def show(bench: Workbench) -> DeltaGenerator | None:
             PANELS[bench.view.panel](bench)
     if run and bench.view.panel == "Findings":
         with side, st.container(key="source"):
-            session.attempt(lambda: source.show(bench))
+            session.attempt(lambda: source.show(bench, run))
     return waiting
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import streamlit as st
 
-from framework.workbench import Workbench, watched
+from framework.workbench import Timeline, Workbench, watched
 from panels import markup
 
 _SCRIPT, _STYLE = markup.script("source.js"), Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
 
-def show(bench: Workbench) -> None:
-    data = watched.source_view(bench) | {"flights": bench.view.flights}
+def show(bench: Workbench, timeline: Timeline) -> None:
+    data = watched.source_view(bench, timeline) | {"flights": bench.view.flights}
     source = st.components.v2.component("stopgrad_source", js=_SCRIPT, css=_STYLE)
     source(key=f"source-{bench.identity}", data={"json": json.dumps(data)})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from framework.dialects import TORCH
 from framework.formats import saved
@@ -15,7 +16,7 @@ from framework.ir.capture import Capture, CapturedOp, EarlierBackward, Signature
 from framework.ir.dtypes import ITEM_SIZE
 from framework.ir.operator import ModuleCall
 from framework.measure.measurements import Measurements, Stats
-from framework.measure.watched import Tables, WatchedRun
+from framework.measure.watched import RankRun, Tables, WatchedRun
 from framework.ops.pytorch.kinds import call_kind
 from framework.probe.records import SeenGraph, SeenOp, SeenValue
 
@@ -70,12 +71,18 @@ def run_program(run: WatchedRun, moment: Moment | None = None) -> Program:
     return program
 
 
+_traced_numbers: WeakKeyDictionary[RankRun, dict[int | None, Measurements]] = WeakKeyDictionary()  # by graph
+
+
 def numbers_at(run: WatchedRun, moment: Moment, program: Program) -> Measurements:
     """What was measured in exactly that step: its weights' gradients, and if it was traced, everything else."""
     rank, variables = run.ranks[moment.rank], program.global_block().vars
     graph, updates = rank.tables.graphs.get(moment.graph or -1), updates_at(rank, moment.step)
     if graph and graph.step == moment.step and not moment.has_tensors:
-        return traced_program(rank.tables, graph).numbers
+        kept = _traced_numbers.setdefault(rank, {})
+        if moment.graph not in kept:
+            kept[moment.graph] = traced_program(rank.tables, graph).numbers
+        return kept[moment.graph]
     names, gradients = weight_names(rank.tables), {}
     for each in updates:
         for weight, norm in zip(rank.tables.layouts[each.update.layout], each.gradient.tolist(), strict=True):

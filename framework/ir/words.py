@@ -50,6 +50,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def number_text(number: float, digits: int = 4) -> str:
+    # Adding 0.0 drops the sign of a zero.
+    return f"{number + 0.0:.{digits}g}".replace("nan", "NaN").replace("inf", "∞")
+
+
 def short_type(op: Operator | str) -> str:
     return (op if isinstance(op, str) else op.type).removeprefix("pd_op.")
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from framework.diagnostics.analysis import Analysis
 from framework.ir import EMPTY, InvalidArgumentError, Operator, Slots, grad_var_name
+from framework.ir.words import number_text
 from framework.measure.measurements import Stats
 from framework.ops.binding import Binding
 from framework.ops.describe import describe
@@ -95,11 +96,6 @@ def tensor_text(stats: Stats) -> str:
     for size in reversed(stats.shape):
         numbers = [f"[{', '.join(numbers[start : start + size])}]" for start in range(0, len(numbers), size)]
     return numbers[0]
-
-
-def number_text(number: float, digits: int = 4) -> str:
-    # Adding 0.0 drops the sign of a zero.
-    return f"{number + 0.0:.{digits}g}".replace("nan", "NaN").replace("inf", "∞")
 
 
 def _is_complex(analysis: Analysis, op: Operator) -> bool:

@@ -109,4 +109,4 @@ def _apart(one: float, other: float) -> float:
 
 
 def _text(number: float, is_size: bool = False) -> str:
-    return "absent" if is_size and number < 0 else f"{number:.5g}".replace("nan", "NaN")
+    return "absent" if is_size and number < 0 else words.number_text(number, 5)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from itertools import groupby
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.text import printable
+from framework.ir.words import number_text
 from framework.probe.records import ABSENT, FROZEN
 from framework.timeline.series import MEASURES, UNMEASURED, OptimizerCurves, Series
 
@@ -30,6 +32,8 @@ _PATTERNS = {
     "nan": ("NaN or ∞", f'<rect width="6" height="12" fill="{_ERROR}"/><path d="M1 3l4 5M5 3l-4 5" stroke="#fff"/>'),
     "frozen": ("frozen", f'<path d="M0 5.5H6" stroke="{_GREY}"/>'),
 }
+
+_number = partial(number_text, digits=3)
 
 Points = Sequence[tuple[int, float]]
 
@@ -257,10 +261,6 @@ def _rule(x: float, top: float, bottom: float, colour: str, dashes: str) -> str:
 def _text(text: str, x: float, y: float, anchor: str = "start", colour: str = "currentColor", more: str = "") -> str:
     place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
     return f'<text {place} style="fill:{colour}" {more}>{escape(printable(text))}</text>'
-
-
-def _number(value: float) -> str:
-    return f"{value:.3g}".replace("nan", "NaN").replace("inf", "∞")
 
 
 def _cell_text(value: np.float64) -> str:

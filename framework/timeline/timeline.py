@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from pathlib import PurePath
 from weakref import WeakKeyDictionary
@@ -90,6 +91,7 @@ class Timeline:
             return "A toggle here judges structure alone; step 1 has tensors."
         return "A toggle judges structure alone; to run it again, watch with --tensors."
 
+    @cached_property
     def calls(self) -> list[tuple[str, StepCalls]]:
         """Each with a heading. Ranks that make the same calls share a line."""
         codes, ranks = {each.code for each in self.report.findings}, self.run.ranks
@@ -106,11 +108,11 @@ class Timeline:
         blamed = {(each.source.file, each.source.line) for each in self.report.findings if each.source}
         return "".join(
             f'<div class="calls"><span class="whose">{_escaped(heading)}</span>{"".join(_chips(each, blamed))}</div>'
-            for heading, each in self.calls()
+            for heading, each in self.calls
         )
 
     def calls_as_text(self) -> list[str]:
-        rows = ((heading, _grouped(each, lambda call: call.name, "({}) ×{}", ", ")) for heading, each in self.calls())
+        rows = ((heading, _grouped(each, lambda call: call.name, "({}) ×{}", ", ")) for heading, each in self.calls)
         return [f"{heading}: {', '.join(calls)}" for heading, calls in rows]
 
     def _heading(self, ranks: list[int], place: int, calls: StepCalls) -> str:

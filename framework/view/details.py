@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.backward.values import MERGE, Node, Value
 from framework.ir import GradState, Operator, Program, Source, Variable, grad_var_name, words
-from framework.ir.words import flag_phrase, short_type
+from framework.ir.words import flag_phrase, number_text, short_type
 from framework.ops.binding import GRAD
 from framework.ops.grad_maker import grad_layout
 from framework.view import spelling
@@ -162,13 +162,13 @@ def _constant(op: Operator) -> str:
 def _spelled(value: Any) -> str:
     if isinstance(value, list | tuple) and len(value) > 16:
         return f"{_spelled(value[:16])[:-1]}, … {len(value):,} in all]"
-    return spelling.clipped(f"{value:.6g}" if isinstance(value, float) else str(value), 200)
+    return spelling.clipped(number_text(value, 6) if isinstance(value, float) else str(value), 200)
 
 
 def _stats_text(stats: Stats) -> str:
     if spelling.is_few(stats):
         return spelling.brief(stats)
-    low, high, norm = map(spelling.number_text, (stats.low, stats.high, stats.norm))
+    low, high, norm = map(number_text, (stats.low, stats.high, stats.norm))
     more = ", …" if math.prod(stats.shape) > len(stats.sample[:4]) else ""
-    first = f"[{', '.join(map(spelling.number_text, stats.sample[:4]))}{more}]\n" if stats.sample else ""
+    first = f"[{', '.join(map(number_text, stats.sample[:4]))}{more}]\n" if stats.sample else ""
     return f"{first}norm {norm}" + f", from {low} to {high}" * stats.has_range

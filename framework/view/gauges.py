@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from framework.backward.values import Value
-from framework.view import spelling
+from framework.ir.words import number_text
 from framework.view.cards import Group
 from framework.view.flows import Flows
 
@@ -32,7 +32,7 @@ class Gauge:
         return min(1.0, max(0.0, (power - LOWEST) / (HIGHEST - LOWEST)))
 
     def __str__(self) -> str:
-        return f"gradient norm {spelling.number_text(self.norm)}" if self.kind == "norm" else f"gradient is {self.kind}"
+        return f"gradient norm {number_text(self.norm)}" if self.kind == "norm" else f"gradient is {self.kind}"
 
 
 class Gauges:

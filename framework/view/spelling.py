@@ -8,6 +8,7 @@ import unicodedata
 from typing import TYPE_CHECKING
 
 from framework.ir import GradState, Operator
+from framework.ir.words import number_text
 
 if TYPE_CHECKING:
     from framework.measure.measurements import Stats
@@ -50,10 +51,6 @@ def shape_text(shape: tuple[int, ...] | None) -> str:
     if shape is None:
         return ""
     return f"[{'×'.join('?' if size < 0 else str(size) for size in shape)}]" if shape else "scalar"
-
-
-def number_text(number: float) -> str:
-    return "NaN" if number != number else f"{number + 0.0:.4g}"
 
 
 def is_few(stats: Stats) -> bool:

@@ -7,9 +7,10 @@ from framework.diagnostics.text import printable, summary
 from framework.diagnostics.what_ifs import what_if_notes
 from framework.formats import spec
 from framework.ir import words
+from framework.ir.words import number_text
 from framework.ops.table import find_ops
 from framework.runtime.places import usable_devices
-from framework.teaching.derivations import BackwardStep, Derivation, number_text, tensor_text
+from framework.teaching.derivations import BackwardStep, Derivation, tensor_text
 from framework.teaching.kept_tensors import Kept
 from framework.teaching.lessons import lessons
 from framework.timeline.series import MEASURES

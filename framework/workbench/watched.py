@@ -70,9 +70,9 @@ def follow(bench: Workbench, newer: Program) -> None:
     bench.view = view if is_still_there else bench.view
 
 
-def source_view(bench: Workbench) -> dict[str, Any]:
+def source_view(bench: Workbench, shown: Timeline) -> dict[str, Any]:
     """The marked places, the first of which is to be shown, and the text around them."""
-    places, tables = _places(_chosen(bench)), bench.program.run.ranks[timeline(bench).moment.rank].tables
+    places, tables = _places(_chosen(bench)), bench.program.run.ranks[shown.moment.rank].tables
     for failure in tables.failures[:1] if tables.header.ending == "failed" else ():
         if raised := source_of(tables, failure.site):
             places.append(
@@ -80,7 +80,7 @@ def source_view(bench: Workbench) -> dict[str, Any]:
             )
     places += [
         {"file": call.file, "line": call.line, "label": call.name, "kind": "call"}
-        for _, step in timeline(bench).calls()
+        for _, step in shown.calls
         for call in step.calls
         if call.line
     ]

@@ -9,7 +9,7 @@ from framework import diagnose
 from framework.diagnostics.rule import rules
 from framework.formats.spec import spec_text
 from framework.formats.text import read_text
-from framework.teaching.derivations import number_text
+from framework.ir.words import number_text
 from tests.app.test_page import SECTIONS, press, start, text, turn_to
 
 

@@ -42,7 +42,7 @@ def made_up(names, steps, gradient=lambda step: 1.0):
 
 
 def calls(timeline):
-    return [[each.name + f" ×{each.times}" * (each.times > 1) for each in step.calls] for _, step in timeline.calls()]
+    return [[each.name + f" ×{each.times}" * (each.times > 1) for each in step.calls] for _, step in timeline.calls]
 
 
 def test_the_heat_map_tells_none_zero_nan_and_frozen_apart():
@@ -112,6 +112,15 @@ def test_a_step_that_was_not_traced_shows_only_what_was_measured_in_it():
     assert watched.timeline(bench).about_graph() == "The graph of step 1, with the gradients that step 7 applied."
 
 
+def test_a_traced_steps_numbers_are_read_once():
+    bench = watched_bench(four_fates)
+    watched.go_to_step(bench, 1)
+    numbers = bench.report.numbers
+    watched.go_to_step(bench, 7)
+    watched.go_to_step(bench, 1)
+    assert bench.report.numbers is numbers
+
+
 def test_toggles_stay_on_a_like_graph_and_can_be_had_back_from_another():
     bench = watched_bench(gan)
     bench.toggle("detach_0")
@@ -172,7 +181,7 @@ def test_a_damaged_run_is_drawn_or_refused():
             )
             watched.go_to_step(bench, 2)
             ElementTree.fromstring(watched.timeline(bench).picture().svg())
-            drawn += bool(watched.source_view(bench) and watched.timeline(bench).strip())
+            drawn += bool(watched.source_view(bench, watched.timeline(bench)) and watched.timeline(bench).strip())
         except FormatError:
             pass
     assert 10 < drawn < 60
@@ -203,7 +212,7 @@ def test_a_loop_by_hand_begins_with_its_forward_pass_and_a_crash_is_marked(tmp_p
     bench = Workbench(load(tmp_path / "run"), "run")
     assert calls(watched.timeline(bench))[0][:2] == ["forward", "backward"]
     assert "RuntimeError ends the run" in watched.timeline(bench).picture().svg()
-    assert watched.source_view(bench)["places"][0]["label"] == "raised RuntimeError"
+    assert watched.source_view(bench, watched.timeline(bench))["places"][0]["label"] == "raised RuntimeError"
 
 
 def test_a_tiny_bias_does_not_stand_for_its_modules_update():
