@@ -16,7 +16,8 @@ function build(parent, measures) {
   root.status = make("span", { className: "status" });
   root.figure = make("div", { className: "figure" });
   root.words = make("div");
-  const controls = [make("label", {}, "Step ", root.step), ...root.measures, root.rank, root.other, root.status];
+  root.unit = make("span");
+  const controls = [make("label", {}, root.unit, " ", root.step), ...root.measures, root.rank, root.other, root.status];
   root.append(make("div", { className: "controls" }, ...controls), root.figure, root.words);
 
   const choose = (event) => {
@@ -30,7 +31,7 @@ function build(parent, measures) {
   root.figure.addEventListener("keydown", (event) => event.key === "Enter" && choose(event));
   root.figure.addEventListener("pointermove", (event) => {
     const picture = event.target.closest("svg"), step = picture && stepAt(picture, event);
-    root.figure.title = step ? `step ${step.toLocaleString("en")}` : "";
+    root.figure.title = step ? `${root.unit.textContent.toLowerCase()} ${step.toLocaleString("en")}` : "";
     root.figure.style.cursor = step ? "pointer" : "";
   });
   return root;
@@ -54,6 +55,7 @@ export default function ({ parentElement, data: { json }, setTriggerValue }) {
   const root = parentElement.querySelector(".timeline") ?? build(parentElement, data.measures);
   root.report = (request) => setTriggerValue("request", request);
   update(root.step, [data.step, data.answered], () => (root.step.value = data.step));
+  root.unit.textContent = data.unit[0].toUpperCase() + data.unit.slice(1);
   root.measures.forEach((button) => button.setAttribute("aria-pressed", button.value === data.measure));
   offer(root.rank, data.ranks, data.rank);
   offer(root.other, data.others, data.other);

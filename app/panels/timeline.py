@@ -25,7 +25,8 @@ def show(bench: Workbench, timeline: Timeline) -> None:
         "about": f"{timeline.about_graph()} {timeline.about_toggles()}",
         "comparison": timeline.comparison(),
         "status": ("● following the run" if served.is_followed(bench) else "saved while running") * is_running,
-        "step": moment.step,
+        "step": timeline.place,
+        "unit": timeline.axis.unit,
         "answered": st.session_state.get("timeline-requests", 0),
         "measures": MEASURES,
         "measure": bench.view.measure,
@@ -62,7 +63,7 @@ def _answer(bench: Workbench, request: Any) -> None:
     st.session_state["timeline-requests"] = st.session_state.get("timeline-requests", 0) + 1
     match request:
         case {"step": int(step)}:
-            watched.go_to_step(bench, step)
+            watched.go_to_place(bench, step)
         case {"rank": int(rank)}:
             watched.go_to_step(bench, watched.timeline(bench).moment.step, rank)
         case {"finding": int(index)}:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
+from framework.diagnostics.diagnostic import Diagnostic
 from framework.measure.watched import RankRun, Tables
 from framework.probe.records import Event
+from framework.timeline.forwards import Forwards
 
-MOST_STEPS, MOST_CALLS, LONGEST_PATTERN = 3, 14, 6
+MOST_STEPS, MOST_CALLS, MOST_FORWARDS, LONGEST_PATTERN = 3, 14, 4, 10
 _NAMES = {
     "clear": "zero_grad",
     "grad": "autograd.grad",
@@ -29,6 +32,7 @@ class LoopCall:
     line: int = 0
     times: int = 1
     span: int = 1
+    is_blamed: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,10 @@ class StepCalls:
     is_whole: bool  # the record of a step may begin or end in its middle
 
 
-def iteration_at(rank: RankRun, step: int, codes: Collection[str]) -> list[StepCalls]:
-    """The recorded step most like `step`, and its neighbours of the other optimizers. `codes` are the findings'."""
-    looks = [_steps(rank.tables, events, codes) for events in rank.tables.events.values()]
+def iteration_at(rank: RankRun, step: int, findings: Sequence[Diagnostic]) -> list[StepCalls]:
+    """The recorded step most like `step`, and its neighbours of the other optimizers. `findings` are this rank's."""
+    codes, forwards = {each.code for each in findings}, Forwards(rank.tables)
+    looks = [_steps(rank.tables, events, codes, forwards) for events in rank.tables.events.values()]
     steppers = {each.update.optimizer for each in rank.history.updates if each.update.step == step}
 
     def distance(each: StepCalls, near: int) -> tuple[object, ...]:
@@ -59,10 +64,14 @@ def iteration_at(rank: RankRun, step: int, codes: Collection[str]) -> list[StepC
             each.optimizers or not rank.tables.header.steps or each.step > rank.tables.header.steps
         ):
             shown.setdefault((*each.optimizers,), each)
-    return sorted(shown.values(), key=lambda each: each.step)
+    blamed = {(each.source.file, each.source.line) for each in findings if each.source}
+    return [
+        replace(each, calls=[replace(call, is_blamed=(call.file, call.line) in blamed) for call in each.calls])
+        for each in sorted(shown.values(), key=lambda each: each.step)
+    ]
 
 
-def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str]) -> list[StepCalls]:
+def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str], forwards: Forwards) -> list[StepCalls]:
     groups = [(step, [*held]) for step, held in groupby(events, lambda event: event.step)]
     for (_, held), (_, following) in pairwise(groups):
         if held[-1].kind == "forward":  # without an optimizer, a step is counted only at the next backward call
@@ -76,7 +85,7 @@ def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str]) -> l
         home = next((each.site for each in held if each.kind in _ESSENTIAL), raised[0].site if raised else None)
         # Clipping, for one, reads each gradient in turn, and is one call.
         alike = groupby(held, lambda each: id(each) if each.kind in _ESSENTIAL else (each.kind, each.site))
-        calls = [_call(tables, _name(tables, first), first.site, home) for _, (first, *_) in alike]
+        calls = _calls(tables, [first for _, (first, *_) in alike], home, forwards)
         calls = _folded(calls) + [_call(tables, f"{each.phase} raises", each.site, home) for each in raised]
         is_whole = number > 0 and (number < len(groups) - 1 or bool(optimizers or raised))
         if "gradient-not-cleared" in codes and is_whole and not any(each.kind == "clear" for each in held):
@@ -89,6 +98,46 @@ def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str]) -> l
             calls[MOST_CALLS // 2 : -MOST_CALLS // 2] = [LoopCall(f"{len(calls) - MOST_CALLS} more", "", 0, 0)]
         steps.append(StepCalls(step, optimizers, calls, is_whole))
     return steps
+
+
+def _calls(tables: Tables, events: list[Event], home: int | None, forwards: Forwards) -> list[LoopCall]:
+    """Further forward passes go among the calls before their backward call, in the order of the lines."""
+    calls: list[LoopCall] = []
+    first: tuple[int, Event] | None = None
+    for event in events:
+        if event.kind == "forward":
+            first = len(calls), event
+        elif event.kind in ("backward", "grad") and first:
+            (at, opening), first = first, None
+            passes = [
+                (module, _call(tables, "forward", site, home)) for module, site in forwards.between(opening, event)
+            ]
+            named, *further = _by_line(calls[at], passes)
+            others = calls[at + 1 :]
+            calls[at:] = [named, *further, *others]
+            if _is_in_order([named, *further]) and _is_in_order([named, *others]):
+                calls[at:] = sorted(calls[at:], key=lambda call: call.line)
+        calls.append(_call(tables, _name(tables, event), event.site, home))
+    return calls
+
+
+def _by_line(first: LoopCall, passes: list[tuple[str, LoopCall]]) -> list[LoopCall]:
+    """One call for each line, named after the modules that it runs."""
+    lines = {first: Counter[str]()}
+    for module, call in passes:
+        lines.setdefault(call, Counter())[module] += 1
+    calls = []
+    for call, modules in lines.items():
+        named = ", ".join(f"{module}{f' ×{times}' * (times > 1)}".strip() for module, times in modules.items())
+        calls.append(replace(call, name=f"forward {named if len(modules) < 3 else f'{len(modules)} modules'}".strip()))
+    if len(calls) > MOST_FORWARDS:
+        rest = calls[MOST_FORWARDS - 1 :]
+        calls[MOST_FORWARDS - 1 :] = [replace(rest[0], name=f"{len(rest)} more forwards")]
+    return calls
+
+
+def _is_in_order(calls: list[LoopCall]) -> bool:
+    return all(one.file == other.file and one.line < other.line for one, other in pairwise(calls))
 
 
 def _name(tables: Tables, event: Event) -> str:

@@ -11,9 +11,9 @@ from framework.diagnostics.report import Report
 from framework.formats.run_graph import weight_names
 from framework.ir import words
 from framework.measure.history import MeasuredUpdate
-from framework.measure.watched import RankRun
 from framework.probe.records import BY_HAND
 from framework.timeline.modules import module_of
+from framework.timeline.series import Series
 
 TOLERANCE = 1e-4  # relative; the order of a sum alone moves a float32 by less
 
@@ -37,26 +37,26 @@ def came_and_went(this: Report, other: Report) -> tuple[list[str], list[str]]:
     return [ours[key] for key in ours if key not in theirs], [theirs[key] for key in theirs if key not in ours]
 
 
-def parting(this: RankRun, other: RankRun) -> Parting:
+def parting(this: Series, other: Series) -> Parting:
     ours, theirs = _Steps(this), _Steps(other)
     if {*ours.names.values()}.isdisjoint(theirs.names.values()):
         return Parting(None, "The runs have no weight of the same name, so only their curves can be compared.")
-    agreed = 0
+    agreed, unit = 0, this.axis.unit
     for step in sorted(ours.updates.keys() & theirs.updates.keys()):
         if difference := _difference(ours, theirs, step):
-            when = f"at step {step:,}" if step == agreed + 1 else f"after step {agreed:,} and by step {step:,}"
+            when = f"at {unit} {step:,}" if step == agreed + 1 else f"after {unit} {agreed:,} and by {unit} {step:,}"
             return Parting(step, f"They part {when}: {difference}.")
         agreed = step
     if not agreed:
         return Parting(None, "The runs have no measured step in common.")
-    return Parting(None, f"They agree in every measured step that both have, up to step {agreed:,}.")
+    return Parting(None, f"They agree in every measured {unit} that both have, up to {unit} {agreed:,}.")
 
 
 class _Steps:
-    def __init__(self, rank: RankRun) -> None:
-        self.names, self._layouts = weight_names(rank.tables), rank.tables.layouts
+    def __init__(self, series: Series) -> None:
+        self.names, self._layouts = weight_names(series.rank.tables), series.rank.tables.layouts
         self.updates: dict[int, list[MeasuredUpdate]] = {}
-        for each in sorted(rank.history.updates, key=lambda each: each.update.optimizer == BY_HAND):
+        for each in sorted(series.axis.updates, key=lambda each: each.update.optimizer == BY_HAND):
             self.updates.setdefault(each.update.step, []).append(each)
 
     def numbers(self, step: int) -> dict[str, list[float]]:

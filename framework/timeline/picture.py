@@ -16,7 +16,7 @@ import numpy as np
 
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.text import printable
-from framework.ir.words import number_text
+from framework.ir.words import count, number_text
 from framework.probe.records import ABSENT, FROZEN
 from framework.timeline.series import MEASURES, UNMEASURED, OptimizerCurves, Series
 
@@ -49,23 +49,34 @@ class Overlay:
 
 
 class TimelinePicture:
-    """`findings` are a report's diagnostics; a marker carries its finding's place among them."""
+    """`findings` are a report's diagnostics; a marker carries its finding's place among them.
+
+    `step` is a place on the series' axis. `elsewhere` are the findings that only other ranks have.
+    """
 
     def __init__(
-        self, series: Series, findings: Sequence[Diagnostic], measure: str, step: int | None, overlay: Overlay | None
-    ) -> None:
+        self, series: Series, findings: Sequence[Diagnostic], measure: str, step: int | None, overlay: Overlay | None,
+        elsewhere: Sequence[Diagnostic] = (),
+    ) -> None:  # fmt: skip
         self._series, self._measure, self._step, self._overlay = series, measure, step, overlay
         self.last_step = max(series.last_step, overlay.series.last_step if overlay else 1)
         self._y = 2.0
-        markers = [*self._markers(findings)]
+        markers = [*self._markers(findings, elsewhere)]
+        key = [*self._key()]
         top = self._y
-        body = [*self._chart("loss", LOSS_HEIGHT, lambda line: line.loss)]
+        header = series.rank.tables.header
+        body = [
+            *self._chart(
+                f"rank {header.rank}'s loss" if header.ranks > 1 else "loss", LOSS_HEIGHT, lambda line: line.loss
+            )
+        ]
         body += [*self._chart("learning rate", RATE_HEIGHT, lambda line: line.rate), *self._heat_map()]
-        rules = [_rule(self._x(each.step), top, self._y, _tone(each), "2 2") for each in _marked(findings) if each.step]
+        begins = [(series.axis.place_of_finding(each), each) for each in _marked(findings) if each not in elsewhere]
+        rules = [_rule(self._x(place), top, self._y, _tone(each), "2 2") for place, each in begins]
         if overlay and overlay.parts_at:
             rules.append(_rule(self._x(overlay.parts_at), top, self._y, _OTHER, "5 2"))
         rules += [_rule(self._x(step), top, self._y + 3, "currentColor", "none")] if step else []
-        self._parts = [*body, *rules, *markers, *self._axis(), *self._legend()]
+        self._parts = [*key, *body, *rules, *markers, *self._axis(), *self._legend()]
         self.height = math.ceil(self._y)
 
     def group(self) -> str:
@@ -86,22 +97,20 @@ class TimelinePicture:
     def _x(self, step: float) -> float:
         return LEFT + PLOT * (min(step, self.last_step) - 0.5) / self.last_step
 
-    def _markers(self, findings: Sequence[Diagnostic]) -> Iterator[str]:
+    def _markers(self, findings: Sequence[Diagnostic], elsewhere: Sequence[Diagnostic]) -> Iterator[str]:
         """Each on the first line on which it has room."""
-        ours = [
-            (each, f' data-finding="{findings.index(each)}" role="button" tabindex="0"') for each in _marked(findings)
-        ]
-        marks = [
-            (each.step or 1, f"{'✖' if each.severity == 'error' else '▲'} {each.code}", _tone(each), link)
-            for each, link in ours
-        ]
-        for failure in (
-            self._series.rank.tables.failures[:1] if self._series.rank.tables.header.ending == "failed" else ()
-        ):
-            marks.append((failure.step, f"✖ {failure.type[:40]} ends the run", _ERROR, ""))
+        axis, tables, marks = self._series.axis, self._series.rank.tables, []
+        for each in _marked(findings):
+            text = f"{'✖' if each.severity == 'error' else '▲'} {each.code}"
+            text += f" on rank {each.rank}" * (each in elsewhere)
+            link = f' data-finding="{findings.index(each)}" role="button" tabindex="0"'
+            marks.append((axis.place_of_finding(each), text, _tone(each), link))
+        for failure in tables.failures[:1] if tables.header.ending == "failed" else ():
+            marks.append((axis.end_of(failure.step), f"✖ {failure.type[:40]} ends the run", _ERROR, ""))
         if overlay := self._overlay:
             marks += [
-                (each.step or 1, f"△ {each.code} (the other run)", _OTHER, "") for each in _marked(overlay.findings)
+                (overlay.series.axis.place_of_finding(each), f"△ {each.code} (the other run)", _OTHER, "")
+                for each in _marked(overlay.findings)
             ]
             marks += [(overlay.parts_at, "◆ they part", _OTHER, "")] if overlay.parts_at else []
         taken: list[list[tuple[float, float]]] = []
@@ -120,6 +129,24 @@ class TimelinePicture:
             hit = f'<rect x="{start:.1f}" y="{y - 11}" width="{end - start:.1f}" height="13" fill-opacity="0"/>'
             yield f"<g{link}>{hit}{_sign(sign, x, y - 4, colour)}{label}</g>"
         self._y += 13 * max(len(taken), 1) + 2  # a first finding in a live run moves nothing
+
+    def _key(self) -> Iterator[str]:
+        """Whose the curves are, right above them."""
+        lines, overlay = self._series.lines, self._overlay
+        curves = [(line.name, colour, "none") for line, colour in zip(lines, _LINES, strict=False)]
+        if overlay:
+            unit = overlay.series.axis.unit
+            curves.append((overlay.name[:40] + f", by {unit}" * (unit != self._series.axis.unit), _OTHER, "4 2"))
+        entries = [
+            (f'<path d="M0 6h16" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"/>', 16, name[:60])
+            for name, colour, dashes in curves
+        ]
+        if (hidden := len(lines) - MOST_LINES) > 0:
+            entries.append(("", 0, f"and {count(hidden, 'optimizer')} not drawn"))
+        if any(line.rate for line in lines):
+            whose = "each" if len(lines) > 1 else "the"
+            entries.append(("", 0, f"rate: the highest of {whose} optimizer's parameter groups"))
+        yield from self._entries(entries, LEFT)
 
     def _chart(self, title: str, height: int, points_of: Callable[[OptimizerCurves], Points]) -> Iterator[str]:
         curves = [(points_of(line), colour, "none") for line, colour in zip(self._series.lines, _LINES, strict=False)]
@@ -182,8 +209,7 @@ class TimelinePicture:
                     f"M{column * width:.1f} {y}h{length * width + 0.3:.1f}v{ROW - 1}H{column * width:.1f}z"
                 )
                 column += length
-            label = row.label if len(row.label) <= 26 else f"{row.label[:9]}…{row.label[-16:]}"
-            parts.append(f"<g><title>{escape(printable(row.label))}</title>{_text(label, -5, y + 9, 'end')}</g>")
+            parts.append(f"<g><title>{escape(printable(row.title))}</title>{_text(row.label, -5, y + 9, 'end')}</g>")
             parts.append(_text(_cell_text(now[number]), PLOT + 6, y + 9))
         self._fills = boxes.keys() - {"none"}
         parts += [f'<path class="cells" d="{"".join(boxes[fill])}" fill="{fill}"/>' for fill in sorted(self._fills)]
@@ -203,13 +229,12 @@ class TimelinePicture:
     def _axis(self) -> Iterator[str]:
         unit = 10 ** max(math.floor(math.log10(self.last_step / 4)), 0)
         stride = next(each * unit for each in (1, 2, 5, 10) if self.last_step / (each * unit) <= 9)
-        yield _text("step", LEFT - 14, self._y + 11, "end", _GREY)
+        yield _text(self._series.axis.unit, LEFT - 14, self._y + 11, "end", _GREY)
         for step in sorted({1, *range(stride, self.last_step + 1, stride)}):
             yield _text(f"{step:,}", self._x(step), self._y + 11, "middle", _GREY)
         self._y += 15
 
     def _legend(self) -> Iterator[str]:
-        x, y = 0.0, self._y + 1
         entries = []
         if self._range:
             ramp = "".join(f'<rect x="{6 * n}" width="6" height="11" fill="{fill}"/>' for n, fill in enumerate(_RAMP))
@@ -220,18 +245,15 @@ class TimelinePicture:
             entries += [(f'<rect width="18" height="11" fill="{fill}"/>', 18, meaning)] * (
                 name != "frozen" or fill in self._fills
             )
-        lines = [(line.name, colour, "none") for line, colour in zip(self._series.lines, _LINES, strict=False)]
-        lines += [(self._overlay.name, _OTHER, "4 2")] if self._overlay else []
-        for name, colour, dashes in lines:
-            entries.append(
-                (f'<path d="M0 6h16" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"/>', 16, name[:40])
-            )
-        if (hidden := len(self._series.lines) - MOST_LINES) > 0:
-            entries.append(("", 0, f"{hidden} more optimizers are not drawn"))
+        yield from self._entries(entries, 0)
+
+    def _entries(self, entries: Sequence[tuple[str, int, str]], left: float) -> Iterator[str]:
+        """Each is a mark, its width and its meaning."""
+        x, y = left, self._y + 1
         for mark, width, meaning in entries:
             length = width + len(meaning) * LETTER + 14
             if x + length > WIDTH:
-                x, y = 0, y + 14
+                x, y = left, y + 14
             yield f'<g transform="translate({x:.0f} {y})">{mark}{_text(meaning, width + 4, 9.5)}</g>'
             x += length
         self._y = y + 13

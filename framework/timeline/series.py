@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from framework.formats.run_graph import weight_names
+from framework.formats.run_graph import source_of, weight_names
 from framework.measure.history import MeasuredUpdate
 from framework.measure.watched import RankRun
 from framework.probe.records import ABSENT, BY_HAND, FROZEN
+from framework.timeline.axis import TimeAxis
 from framework.timeline.modules import module_of, module_rows
 
 MEASURES = {"gradient": "Gradient norm", "update": "Update size"}
@@ -28,19 +31,21 @@ class OptimizerCurves:
 
 
 class Series:
+    """Its steps are places on `axis`."""
+
     def __init__(self, rank: RankRun) -> None:
-        self.rank, self.rows = rank, module_rows(rank)
+        self.rank, self.rows, self.axis = rank, module_rows(rank), TimeAxis(rank)
         self._by_layout: dict[int, list[MeasuredUpdate]] = {}
-        for each in rank.history.updates:
+        for each in self.axis.updates:
             self._by_layout.setdefault(each.update.layout, []).append(each)
         self._measured: dict[str, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {}
-        traced = (each.step for each in rank.tables.graphs.values())
+        traced = (self.axis.place_of(each.step) for each in rank.tables.graphs.values())
         self.last_step = max(1, *traced, *(each[-1].update.step for each in self._by_layout.values()), 1)
 
     @cached_property
     def lines(self) -> list[OptimizerCurves]:
         by_optimizer: dict[int, list[MeasuredUpdate]] = {}
-        for each in self.rank.history.updates:
+        for each in self.axis.updates:
             by_optimizer.setdefault(each.update.optimizer, []).append(each)
         return [
             OptimizerCurves(
@@ -49,19 +54,36 @@ class Series:
                 [(each.update.step, each.update.rate) for each in updates if each.update.rate is not None],
             )
             for number, updates in by_optimizer.items()
-            if number != BY_HAND or len(by_optimizer) == 1
+            if number != BY_HAND or len(by_optimizer) == 1 or self.axis.counts_calls
         ]
 
     def optimizer_name(self, number: int | None) -> str:
-        """Several are told apart by what they train."""
-        updaters = self.rank.tables.updaters
-        if number not in updaters:
-            return "no optimizer's step" if updaters else "by hand"
-        updater, names = updaters[number], weight_names(self.rank.tables)
-        roots = [*dict.fromkeys(module_of(names[each]).partition(".")[0] for each in updater.weights if each in names)]
-        return (
-            updater.type if len(updaters) == 1 else f"{', '.join(roots[:2])}{', …' * bool(roots[2:])} ({updater.type})"
-        )
+        if number is None or number not in self._optimizer_names:
+            return "with no step" if self._optimizer_names else "by hand"
+        return self._optimizer_names[number]
+
+    @cached_property
+    def _optimizer_names(self) -> dict[int, str]:
+        """Several are told apart by what they train, or else by the line that builds them, or else by a number."""
+        tables, names = self.rank.tables, weight_names(self.rank.tables)
+        if len(tables.updaters) == 1:
+            return {number: each.type for number, each in tables.updaters.items()}
+        paths = {
+            number: [module_of(names[each]).split(".") for each in updater.weights if each in names]
+            for number, updater in tables.updaters.items()
+        }
+        shared = len(os.path.commonprefix([path[:-1] for each in paths.values() for path in each]))
+        found, by_line = {}, {}
+        for number, updater in tables.updaters.items():
+            roots = [*dict.fromkeys(path[shared] for path in paths[number])]
+            found[number] = f"{', '.join(roots[:2])}{', …' * bool(roots[2:])} ({updater.type})".lstrip()
+            built = source_of(tables, updater.site)
+            by_line[number] = f"{updater.type} of line {built.line}" if built else updater.type
+        alike, on_one_line = Counter(found.values()), Counter(by_line.values())
+        for count, number in enumerate(found, 1):
+            if alike[found[number]] > 1:
+                found[number] = by_line[number] + f", no. {count}" * (on_one_line[by_line[number]] > 1)
+        return found
 
     def cells(self, measure: str, columns: int, last_step: int) -> np.ndarray:
         """By row and column, the largest value of the column's steps. A NaN among them wins."""

@@ -99,4 +99,5 @@ class View:
     step: int = 0
     revealed: bool = False
     measure: str = "gradient"  # in a run's heat map
+    call: int = 0  # the chosen backward call, where a run's timeline counts those
     compared: str = ""  # the run that is laid over it: a place on the desk, or a sample's name

@@ -20,18 +20,23 @@ AROUND = 300  # lines of source above and below what is marked
 def timeline(bench: Workbench, other: Workbench | None = None) -> Timeline:
     assert bench.version.moment is not None
     compared = (other.label, other.original.run) if other and other.original.run else None
-    return Timeline(bench.program.run, bench.version.moment, bench.thresholds, bench.view.measure, compared)
+    view = bench.view
+    return Timeline(bench.program.run, bench.version.moment, bench.thresholds, view.measure, compared, view.call)
 
 
 def go_to_step(bench: Workbench, step: int, rank: int | None = None) -> None:
-    """One more or less than now goes on to the next step that the file has, however far it was thinned."""
-    run, now = bench.program.run, timeline(bench).moment
-    rank = now.rank if rank is None else rank
-    moment = moment_at(run, rank, step)
-    if moment.step == now.step and abs(step - now.step) == 1:
-        steps = (each.update.step for each in run.ranks[moment.rank].history.updates)
-        beyond = [each for each in steps if (each - now.step) * (step - now.step) > 0]
-        moment = moment_at(run, rank, min(beyond, key=lambda each: abs(each - step), default=step))
+    _go(bench, moment_at(bench.program.run, timeline(bench).moment.rank if rank is None else rank, step))
+
+
+def go_to_place(bench: Workbench, place: int) -> None:
+    """On the timeline's axis. One more or less than now goes on to the next that the file has, however thinned."""
+    run, now = bench.program.run, timeline(bench)
+    moment, found = moment_at(run, now.moment.rank, place), now.axis.nearest(place, now.place)
+    if found and now.axis.counts_calls:
+        bench.view.call, update = found[0], found[1].update
+        moment = moment_at(run, moment.rank, update.step, source_of(run.ranks[moment.rank].tables, update.site))
+    elif found and moment.step == now.place and (found[0] - now.place) * (place - now.place) > 0:
+        moment = moment_at(run, moment.rank, found[0])
     _go(bench, moment)
 
 
@@ -41,6 +46,7 @@ def go_to_finding(bench: Workbench, index: int) -> None:
     if 0 <= index < len(diagnostics):
         _go(bench, moment_of(bench.program.run, diagnostics[index]))
         bench.view.finding = index if is_as_run(bench) else None
+        bench.view.call = timeline(bench).axis.place_of_finding(diagnostics[index])
         bench.view.flights += 1
         bench.turn_to("Findings")
 

@@ -5,9 +5,11 @@ import subprocess
 import sys
 import time
 
+import framework
 from framework.resources import samples_folder
 from tests.browser.serving import serve
 from tests.browser.steps import press, switch, upload, visit
+from tests.timeline.runs import unstepped
 
 GATED = """import os, time, torch
 model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 1))
@@ -55,6 +57,17 @@ def test_two_runs_are_laid_over_each_other(page, app_url, expect):
     page.get_by_label("Compare with").select_option(label="run.stopgrad")
     expect(page.locator(".comparison")).to_contain_text(["Only in this run: gradient-not-cleared", "part at step 2"])
     expect(page.locator(".timeline-picture .curve")).to_have_count(4)
+
+
+def test_a_run_that_never_steps_is_walked_by_backward_call(page, app_url, expect, tmp_path):
+    with framework.watch(tmp_path / "run.stopgrad"):
+        unstepped(20, False)
+    upload(visit(page, app_url), tmp_path / "run.stopgrad")
+    field = page.locator(".timeline").get_by_label("Backward call")
+    field.fill("13")
+    field.press("Enter")
+    expect(page.locator(".timeline-picture").get_by_text("13", exact=True)).to_be_visible()
+    expect(field).to_have_value("13")
 
 
 def test_a_live_run_is_followed_without_moving_the_view(page, expect, tmp_path):

@@ -66,3 +66,50 @@ def accumulating(doubled_from=None):
             model.first.weight.grad *= 2
         optimizer.step()
         optimizer.zero_grad()
+
+
+def many_forwards():
+    model = modules("stem", "tower", "cell", "out")
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(6):
+        x = model.stem(torch.randn(4, 2))
+        x = model.tower(x) * model.tower(x + 1)
+        optimizer.zero_grad()
+        for _ in range(5):
+            x = model.out(model.cell(x))
+        nn.MSELoss()(x, torch.ones(4, 2)).backward()
+        optimizer.step()
+
+
+def clearing(clears, steps=True):
+    model = modules("first", "second")
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(8):
+        if clears:
+            optimizer.zero_grad()
+        model(torch.randn(4, 2)).square().mean().backward()
+        if steps:
+            optimizer.step()
+
+
+def three_optimizers():
+    model = nn.Sequential(OrderedDict(wrapped=modules("body", "head")))
+    weights = torch.optim.SGD([model.wrapped.body.weight], 0.1)
+    biases = torch.optim.SGD([model.wrapped.body.bias], 0.01)
+    optimizers = weights, biases, torch.optim.Adam(model.wrapped.head.parameters())
+    for _ in range(4):
+        model.zero_grad()
+        model(torch.randn(4, 2)).square().mean().backward()
+        for each in optimizers:
+            each.step()
+
+
+def unstepped(calls, steps_at_the_end, nan_at=None):
+    """The gradient's norm is the number of the call."""
+    model = nn.Linear(1, 1, bias=False)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for call in range(1, calls + 1):
+        optimizer.zero_grad()
+        model(torch.tensor([torch.nan if call == nan_at else float(call)])).sum().backward()
+    if steps_at_the_end:
+        optimizer.step()

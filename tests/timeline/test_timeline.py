@@ -14,7 +14,8 @@ from framework import FormatError, diagnose, load, watch
 from framework.cli import main
 from framework.formats import load_files, run_file
 from framework.formats.files import File
-from framework.measure.watched import RankRun
+from framework.formats.run_graph import run_program
+from framework.measure.watched import RankRun, WatchedRun
 from framework.probe.records import ABSENT, FROZEN, Update, Weight
 from framework.teaching.lessons import lessons
 from framework.timeline.modules import MOST_ROWS, module_rows
@@ -22,7 +23,17 @@ from framework.timeline.series import Series
 from framework.view import render
 from framework.view.viewer import Viewer
 from framework.workbench import Workbench, watched
-from tests.timeline.runs import accumulating, four_fates, gan, timeline_of, watched_bench
+from tests.timeline.runs import (
+    accumulating,
+    clearing,
+    four_fates,
+    gan,
+    many_forwards,
+    three_optimizers,
+    timeline_of,
+    unstepped,
+    watched_bench,
+)
 from tests.watching.test_file import places
 
 
@@ -84,6 +95,31 @@ def test_rows_follow_the_modules_and_like_siblings_share_one():
     assert [row.label for row in (*rows[:3], rows[-1])] == ["wte", "h.0 … h.3", "h.4 … h.7", "ln_f"]
 
 
+@pytest.mark.parametrize(
+    ("layers", "first", "last", "count"),
+    [
+        (1, "q_proj.lora_A", "v_proj.lora_B", 4),
+        (2, "layers.0…q_proj.lora_A", "layers.1…v_proj.lora_B", 8),
+        (4, "layers.0.self_attn.q_proj", "layers.3.self_attn.v_proj", 8),
+        (6, "layers.0", "layers.5", 6),
+        (12, "layers.0 … layers.1", "layers.10 … layers.11", 6),
+    ],
+)
+def test_like_modules_are_divided_to_one_depth(layers, first, last, count):
+    adapters = [f"self_attn.{part}_proj.lora_{half}.default.weight" for part in "qv" for half in "AB"]
+    rows = module_rows(made_up([f"base.model.layers.{n}.{each}" for n in range(layers) for each in adapters], 2))
+    assert (rows[0].label, rows[-1].label, len(rows)) == (first, last, count)
+    assert len({len(row.weights) for row in rows}) == 1
+
+
+def test_two_stacks_share_the_rows_and_their_long_names_stay_apart():
+    model = nn.Transformer(4, 2, dim_feedforward=4, batch_first=True)
+    rows = module_rows(made_up([name for name, _ in model.named_parameters()], 2))
+    parts = ("layers.0–1", "layers.2–3", "layers.4–5", "norm")
+    assert [row.label for row in rows] == [f"{stack}.{part}" for stack in ("encoder", "decoder") for part in parts]
+    assert rows[0].title == "encoder.layers.0 … layers.1"
+
+
 def test_the_strip_has_the_calls_in_their_order():
     assert calls(timeline_of(accumulating)) == [["zero_grad", "forward", "backward ×2", "clip", "step"]]
     assert re.search("repeat.*forward.*backward.*×2", timeline_of(accumulating).strip())
@@ -95,12 +131,78 @@ def test_the_strip_has_the_calls_in_their_order():
 def test_each_of_a_gans_optimizers_has_its_calls_and_its_graph():
     bench = watched_bench(gan)
     assert sorted(calls(watched.timeline(bench))) == [
-        ["forward", "zero_grad", "backward", "step"],
-        ["zero_grad", "forward", "backward", "step"],
+        ["forward maker", "zero_grad", "forward critic", "backward", "step"],
+        ["zero_grad", "forward critic", "backward", "step"],
     ]
     for step, op in ((9, "torch.square"), (10, "torch.tanh")):
         watched.go_to_step(bench, step)
         assert op in {each.type for each in bench.program.all_ops()}
+
+
+def test_the_strip_has_every_forward_pass():
+    assert calls(timeline_of(many_forwards)) == [
+        ["forward stem", "forward tower ×2", "zero_grad", "forward cell ×5, out ×5", "backward", "step"]
+    ]
+
+
+def texts(timeline):
+    return [*ElementTree.fromstring(timeline.picture().svg()).itertext()]
+
+
+@pytest.mark.parametrize("forgetful", [[0], [1], [0, 1]])
+def test_only_the_ranks_that_have_a_finding_are_marked(forgetful):
+    ranks = [timeline_of(clearing, rank not in forgetful).run.ranks[0] for rank in range(2)]
+    for number, rank in enumerate(ranks):
+        rank.tables.header.rank, rank.tables.header.ranks, rank.tables.snapshots = number, 2, []
+    bench = Workbench(run_program(WatchedRun(ranks)), "run")
+    marked = [heading for heading, step in watched.timeline(bench).calls if any(each.is_blamed for each in step.calls)]
+    assert marked == [f"Calls of step 2, {'ranks 0, 1' if forgetful[1:] else f'rank {forgetful[0]}'}"]
+    for rank in range(2):
+        watched.go_to_step(bench, 2, rank)
+        mark = "gradient-not-cleared" + f" on rank {1 - rank}" * (rank not in forgetful)
+        assert {mark, f"rank {rank}'s loss"} <= {*texts(watched.timeline(bench))}
+
+
+def test_each_optimizers_curve_has_a_name_of_its_own():
+    said = {*texts(timeline_of(three_optimizers))}
+    line = three_optimizers.__code__.co_firstlineno
+    assert {"head (Adam)", f"SGD of line {line + 2}", f"SGD of line {line + 3}"} <= said
+    assert "rate: the highest of each optimizer's parameter groups" in said
+
+
+@pytest.mark.parametrize(("count", "steps_at_the_end"), [(20, False), (300, False), (20, True)])
+def test_a_run_that_does_not_step_is_drawn_by_backward_call(count, steps_at_the_end):
+    bench = watched_bench(unstepped, count, steps_at_the_end)
+    series = Series(bench.program.run.ranks[0])
+    assert series.last_step == count and "backward call" in texts(watched.timeline(bench))
+    assert series.cells("gradient", count, count)[0] == pytest.approx(range(1, count + 1))
+    for place in (7, 8, count, 1):
+        watched.go_to_place(bench, place)
+        assert watched.timeline(bench).place == place
+    watched.go_to_place(bench, 13)
+    assert "13" in texts(watched.timeline(bench))
+
+
+def test_a_nan_among_unstepped_calls_is_marked_at_its_call():
+    bench = watched_bench(unstepped, 20, False, 12)
+    watched.go_to_finding(bench, [each.code for each in bench.report.diagnostics].index("nan-gradient"))
+    assert watched.timeline(bench).place == 12
+
+
+def test_a_run_that_never_steps_parts_from_its_mended_self_in_the_update():
+    broken, mended = timeline_of(clearing, True, False), timeline_of(clearing, True)
+    parting = replace(broken, other=("mended", mended.run)).comparison()[-1]
+    assert parting.startswith("They part at backward call 1: with the same loss") and "update size" in parting
+
+
+def test_one_step_on_goes_to_the_next_that_a_thinned_run_has():
+    bench = watched_bench(four_fates)
+    history = bench.program.run.ranks[0].history
+    history.updates = [each for each in history.updates if each.update.step not in (5, 6, 7)]
+    bench = Workbench(run_program(WatchedRun(bench.program.run.ranks)), "run")
+    for place, step in ((4, 4), (5, 8), (7, 4)):
+        watched.go_to_place(bench, place)
+        assert bench.version.moment.step == step
 
 
 def test_a_step_that_was_not_traced_shows_only_what_was_measured_in_it():
