@@ -67,6 +67,11 @@ def is_named(item: Item) -> bool:
     return isinstance(item, Group) and bool(item.name)
 
 
+def has_weights(item: Item) -> bool:
+    """Whether it is a module that has some."""
+    return is_named(item) and any(card.weight for card in cards_in(item))
+
+
 def cards_in(item: Item) -> Iterator[Card]:
     pending = [item]
     while pending:

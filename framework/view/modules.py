@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import groupby
 
-from framework.view.cards import SMALLEST_GROUP, Card, Group, Item, cards_in, is_named
+from framework.view.cards import SMALLEST_GROUP, Card, Group, Item, cards_in, has_weights, is_named
 from framework.view.scopes import MODEL, Path
 from framework.view.titles import number_calls
 
@@ -15,7 +15,7 @@ Placed = list[tuple[Item, Path]]
 def by_module(items: list[Item], paths: list[Path]) -> list[Item]:
     level = _level([*zip(items, paths, strict=True)], 0, "")
     while True:  # a box around the whole model says nothing
-        learning = [item for item in level if is_named(item) and any(card.weight for card in cards_in(item))]
+        learning = [item for item in level if has_weights(item)]
         if len(learning) != 1 or not isinstance(model := learning[0], Group):
             return level
         beside = [card for item in level if item is not model for card in cards_in(item)]

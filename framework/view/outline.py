@@ -8,7 +8,8 @@ from itertools import groupby, pairwise
 from framework.backward.graph import Graph
 from framework.backward.values import Value
 from framework.view import positions
-from framework.view.cards import SMALLEST_GROUP, Card, Cards, Group, Item, cards_in, is_named
+from framework.view.attention import with_attention
+from framework.view.cards import SMALLEST_GROUP, Card, Cards, Group, Item, cards_in, has_weights, is_named
 from framework.view.folds import by_container, folded
 from framework.view.modules import by_module
 from framework.view.scopes import paths_of
@@ -55,14 +56,22 @@ class Outline:
                 item.children = self._arranged(item.children)
         paths = paths_of(items, self.cards.graph.program)
         level = items if paths is None else by_module(items, paths)
-        return level if self.cards.small else self._tidied(level, None)
+        if not self.cards.small:
+            return self._tidied(level, None)
+        return level if paths is None else self._attending(level, None)
+
+    def _attending(self, level: list[Item], module: Group | None) -> list[Item]:
+        for item in level:
+            if isinstance(item, Group) and item.name:
+                item.children = self._attending(item.children, item)
+        return with_attention(level, module, self.cards)
 
     def _tidied(self, level: list[Item], module: Group | None, is_found: bool = False) -> list[Item]:
         """`is_found` says that the level's structure has been looked for already."""
         is_layer = module is not None and module.ops <= BIGGEST_LAYER
         longest = LONGEST_LAYER_LEVEL if is_layer else LONGEST_LEVEL
         if len(level) <= longest and Group not in map(type, level):
-            return level
+            return level if is_found or module is None else with_attention(level, module, self.cards)
         parts: list[Item] = []
         is_scoped = any(map(is_named, level))
         if is_scoped and not is_found and _boxes(level) > LONGEST_LAYER_LEVEL:
@@ -75,6 +84,8 @@ class Outline:
                 if isinstance(item, Group) and item.name:
                     item.children = self._tidied(item.children, item, is_found or searches)
                 parts.append(item)
+        if not is_found and (is_scoped or module):
+            parts = with_attention(parts, module, self.cards)
         if not is_layer and not is_found and is_scoped:
             parts = with_stem_and_head(parts)
         parts = folded(parts)
@@ -89,15 +100,18 @@ class Outline:
             return self._in_layers(level, longest)
         if is_layer and _boxes(level) <= longest:
             return level
-        bundled: list[Item] = []  # the loose ops go first, so that the names stay in sight
+        # The loose ops go first, so that the names stay in sight; then, if need be, the smallest modules.
         loose = LONGEST_LOOSE if _boxes(level) > longest else LONGEST_LOOSE + 2
-        for is_box, members in groupby(level, _is_box):
-            run = [*members]
-            if is_box or _boxes(run) <= loose:
-                bundled += run
-            else:
-                bundled.append(Group(title_of(run, self.cards), self._in_layers(run, LONGEST_LEVEL)))
+        runs = [[*members] for _, members in groupby(level, _is_box)]
+        bundled = [each for run in runs for part in _apart(run) for each in self._bundled(part, loose)]
+        if _boxes(bundled) > longest + 2:
+            bundled = [each for run in runs for part in _with_ends_apart(run) for each in self._bundled(part, loose)]
         return self._by_position(bundled, LONGEST_LAYER_LEVEL)
+
+    def _bundled(self, run: list[Item], loose: int) -> list[Item]:
+        if _boxes(run) <= loose or _is_box(run[0]):
+            return run
+        return [Group(title_of(run, self.cards), self._in_layers(run, LONGEST_LEVEL))]
 
     def _in_layers(self, items: list[Item], longest: int) -> list[Item]:
         if _boxes(items) <= longest:
@@ -162,6 +176,21 @@ class Outline:
 
 def _is_box(item: Item) -> bool:
     return isinstance(item, Group) and (not item.name or item.ops >= SMALLEST_GROUP)
+
+
+def _apart(run: list[Item]) -> list[list[Item]]:
+    """Each module with weights by itself, and what lies between them."""
+    parts = ((is_layer, [*members]) for is_layer, members in groupby(run, has_weights))
+    return [part for is_layer, items in parts for part in ([[item] for item in items] if is_layer else [items])]
+
+
+def _with_ends_apart(run: list[Item]) -> list[list[Item]]:
+    """From the first module with weights to the last, and what comes before and after."""
+    layers = [at for at, item in enumerate(run) if has_weights(item)]
+    if not layers:
+        return [run]
+    start, end = layers[0], layers[-1] + 1
+    return [*filter(None, [run[:start], run[start:end], run[end:]])]
 
 
 def _boxes(items: list[Item]) -> int:

@@ -6,7 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from framework.view.cards import Card, Cards, Group, Item, cards_in
+from framework.ir import words
+from framework.view.cards import SMALLEST_GROUP, Card, Cards, Group, Item, cards_in, has_weights
 from framework.view.duties import WEIGHTED, duty_of
 
 LONGEST_PAIR = 36  # letters; a longer title would lose its middle
@@ -49,19 +50,28 @@ def between(first: str, last: str) -> str:
 
 
 def title_of(items: Sequence[Item], cards: Cards) -> str:
-    """For a run that is no part of the model by itself: its first and last module, layer or op."""
-    groups = [item for item in items if isinstance(item, Group) and (item.name or item.owner)]
+    """For a run that is no part of the model by itself: its first and last module, layer or op.
+
+    A module's name never stands for the ops around it: those are counted, as in "head + 4 ops".
+    """
+    places = [at for at, item in enumerate(items) if isinstance(item, Group) and (item.name or item.owner)]
+    groups = [item for at in places if isinstance(item := items[at], Group)]
     ops = [card for item in items for card in cards_in(item) if card.op]
     if not ops:
         return "inputs"
     has_loss = cards.loss is not None and cards.of_value.get(cards.loss) in ops
     if not ops[0].stored:
         weighted = [card for card in ops if card.weight]
-        if has_loss and not weighted:
+        layers = [card for card in weighted if duty_of(card) in WEIGHTED]
+        if has_loss and not layers and not any(map(has_weights, items)):  # weight decay reads weights, and is no layer
             return "loss"
-        layers = [card for card in weighted if duty_of(card) in WEIGHTED] or weighted
-        if groups or layers:
-            name = span(groups) if groups else between(layer_of(layers[0]), layer_of(layers[-1]))
+        ends = [*items[: places[0]], *items[places[-1] + 1 :]] if places else []
+        beyond = sum(card.op is not None for item in ends for card in cards_in(item))
+        if groups and (weighted or beyond < SMALLEST_GROUP):
+            is_told = beyond >= SMALLEST_GROUP or (beyond and len(groups) == 1)
+            return span(groups) + f" + {words.count(beyond, 'op')}" * bool(is_told)
+        if layers := layers or weighted:
+            name = between(layer_of(layers[0]), layer_of(layers[-1]))
             return between(name, "loss") if has_loss else name
     first, last = ops[0].op, ops[-1].op
     assert first and last

@@ -15,7 +15,7 @@ def watched_bench(train, *arguments):
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         with framework.watch(path := Path(folder, "run.stopgrad")):
-            train(*arguments)
+            _alive = train(*arguments)  # the last call is measured at the end, on weights that still exist
         return Workbench(framework.load(path), "run.stopgrad")
 
 
@@ -113,3 +113,4 @@ def unstepped(calls, steps_at_the_end, nan_at=None):
         model(torch.tensor([torch.nan if call == nan_at else float(call)])).sum().backward()
     if steps_at_the_end:
         optimizer.step()
+    return model

@@ -1,5 +1,7 @@
 """The groups of PyTorch steps are calls of the user's modules."""
 
+from collections import OrderedDict
+
 import pytest
 import torch
 from torch import nn
@@ -7,6 +9,8 @@ from torch import nn
 import framework
 from framework.ir.operator import ModuleCall
 from framework.view.cards import Group
+from framework.view.duties import Duty, duty_of
+from framework.view.titles import title_of
 from framework.view.viewer import Viewer
 from tests.view.programs import structure
 
@@ -120,6 +124,79 @@ def test_a_long_sequential_of_convolutions_is_divided_into_stages():
     model = nn.Sequential(*(layer for stage in stages for layer in (*stage, nn.AvgPool2d(2))))
     _, boxes, _ = overview(framework.capture(model, lambda: model(torch.ones(1, 1, 32, 32)).mean()))
     assert [*boxes] == ["stage 1", "stage 2", "stage 3", "stage 4"]
+
+
+class Loose(nn.Module):
+    """Single layers with ops between them, after a block."""
+
+    def __init__(self, count):
+        super().__init__()
+        self.body = block(nn.LayerNorm)
+        self.names = ["mid", *"abcdefghijklm"[:count], "head"]
+        for name in self.names:
+            self.add_module(name, nn.Linear(4, 4))
+
+    def forward(self, x):
+        x = self.body(x)
+        for number, name in enumerate(self.names):
+            x = getattr(self, name)(x)
+            x = (x.sin, x.cos, x.tanh, x.relu, x.exp, x.abs, x.atan)[number % 7]()
+        return (x - 1).abs().add(1).log() * 2 + self.head.weight.abs().sum()
+
+
+def test_a_single_layer_stays_in_sight_and_the_loss_has_its_own_box(tmp_path):
+    viewer, boxes, _ = overview(watched(Loose(1), tmp_path))
+    assert [*boxes] == ["body", "loss"]
+    in_sight = [item.weight.split(".")[-2] for item in viewer.outline.root.children if getattr(item, "weight", "")]
+    assert in_sight == ["mid", "a", "head"]
+
+
+def test_many_single_layers_share_a_box_that_holds_nothing_beyond_them(tmp_path):
+    viewer, boxes, _ = overview(watched(Loose(8), tmp_path))
+    assert [*boxes] == ["body", "mid … head", "loss"]
+    first, *_, last = viewer.outline.inside(boxes["mid … head"])
+    assert first.weight.endswith("mid.weight") and last.weight.endswith("head.weight")
+
+
+def test_a_title_counts_the_ops_beyond_its_modules(tmp_path):
+    viewer, boxes, _ = overview(watched(Loose(1), tmp_path))
+    after = viewer.outline.all[boxes["body"].end :]
+    assert title_of([boxes["body"], *after[:2]], viewer.outline.cards) == "body + 2 ops"
+
+
+class Inline(nn.Module):
+    def __init__(self, product, depth=0):
+        super().__init__()
+        self.product, self.before = product, nn.Sequential(*(block(nn.LayerNorm) for _ in range(depth)))
+        self.q, self.k, self.v, self.out, self.router = (nn.Linear(4, 4) for _ in range(5))
+        self.softmax, self.drop = nn.Softmax(-1), nn.Dropout(0.1)
+
+    def forward(self, x):
+        x = self.before(x)
+        q, k, v = self.q(x), self.k(x), self.v(x)
+        weights = self.drop(self.softmax(self.product(q, k.T) / 2))
+        x = self.out(self.product(weights, v))
+        return self.product(self.router(x).softmax(-1).T, x)
+
+
+def attentions(program):
+    outline = Viewer(structure(program)).outline
+    return [outline.inside(group) for group in outline.groups.values() if group.title == "attention"]
+
+
+@pytest.mark.parametrize("produce", [captured, watched])
+@pytest.mark.parametrize("product", [torch.matmul, lambda a, b: torch.einsum("ij,jk->ik", a, b)])
+@pytest.mark.parametrize("depth", [0, 5])
+def test_attention_that_is_written_out_gets_a_box_and_a_router_does_not(produce, product, depth, tmp_path):
+    (cards,) = attentions(produce(Inline(product, depth), tmp_path))
+    duties = [duty for duty in map(duty_of, cards) if duty in (Duty.MULTIPLIES, Duty.SOFTMAX, Duty.PROJECTS)]
+    assert duties == [Duty.MULTIPLIES, Duty.SOFTMAX, Duty.MULTIPLIES]
+
+
+@pytest.mark.parametrize(("name", "count"), [("mixer", 1), ("self_attn", 0), ("flatten", 1)])
+def test_a_module_that_is_called_attention_needs_no_second_name(name, count, tmp_path):
+    model = nn.Sequential(OrderedDict([("stem", block()), (name, Inline(torch.matmul))]))
+    assert len(attentions(watched(model, tmp_path))) == count
 
 
 def test_a_file_whose_calls_go_in_a_circle_is_refused(tmp_path):
