@@ -85,7 +85,10 @@ def _steps(tables: Tables, events: Sequence[Event], codes: Collection[str], forw
         home = next((each.site for each in held if each.kind in _ESSENTIAL), raised[0].site if raised else None)
         # Clipping, for one, reads each gradient in turn, and is one call.
         alike = groupby(held, lambda each: id(each) if each.kind in _ESSENTIAL else (each.kind, each.site))
-        calls = _calls(tables, [first for _, (first, *_) in alike], home, forwards)
+        made = [first for _, (first, *_) in alike]
+        # A backward call that raised is no event, but has its forward passes all the same.
+        failed = [Event("backward", step, each.site) for each in raised[:1] if each.phase == "backward"]
+        calls = _calls(tables, made + failed, home, forwards)[: -len(failed) or None]
         calls = _folded(calls) + [_call(tables, f"{each.phase} raises", each.site, home) for each in raised]
         is_whole = number > 0 and (number < len(groups) - 1 or bool(optimizers or raised))
         if "gradient-not-cleared" in codes and is_whole and not any(each.kind == "clear" for each in held):
@@ -128,7 +131,7 @@ def _by_line(first: LoopCall, passes: list[tuple[str, LoopCall]]) -> list[LoopCa
         lines.setdefault(call, Counter())[module] += 1
     calls = []
     for call, modules in lines.items():
-        named = ", ".join(f"{module}{f' ×{times}' * (times > 1)}".strip() for module, times in modules.items())
+        named = " and ".join(f"{module}{f' ×{times}' * (times > 1)}".strip() for module, times in modules.items())
         calls.append(replace(call, name=f"forward {named if len(modules) < 3 else f'{len(modules)} modules'}".strip()))
     if len(calls) > MOST_FORWARDS:
         rest = calls[MOST_FORWARDS - 1 :]

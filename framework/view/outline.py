@@ -96,16 +96,20 @@ class Outline:
         return self._shortened(parts, longest, is_layer)
 
     def _shortened(self, level: list[Item], longest: int, is_layer: bool) -> list[Item]:
-        if not any(map(_is_box, level)):
+        has_box = any(map(_is_box, level))
+        if not has_box and not any(map(has_weights, level)):
             return self._in_layers(level, longest)
-        if is_layer and _boxes(level) <= longest:
+        if (is_layer or not has_box) and _boxes(level) <= longest:
             return level
         # The loose ops go first, so that the names stay in sight; then, if need be, the smallest modules.
         loose = LONGEST_LOOSE if _boxes(level) > longest else LONGEST_LOOSE + 2
         runs = [[*members] for _, members in groupby(level, _is_box)]
         bundled = [each for run in runs for part in _apart(run) for each in self._bundled(part, loose)]
         if _boxes(bundled) > longest + 2:
-            bundled = [each for run in runs for part in _with_ends_apart(run) for each in self._bundled(part, loose)]
+            bundled = []
+            for part in (part for run in runs for part in _with_ends_apart(run)):
+                is_whole_model = not has_box and has_weights(part[0])
+                bundled += self._by_position(part, longest) if is_whole_model else self._bundled(part, loose)
         return self._by_position(bundled, LONGEST_LAYER_LEVEL)
 
     def _bundled(self, run: list[Item], loose: int) -> list[Item]:

@@ -29,6 +29,7 @@ from tests.timeline.runs import (
     four_fates,
     gan,
     many_forwards,
+    modules,
     three_optimizers,
     timeline_of,
     unstepped,
@@ -141,8 +142,17 @@ def test_each_of_a_gans_optimizers_has_its_calls_and_its_graph():
 
 def test_the_strip_has_every_forward_pass():
     assert calls(timeline_of(many_forwards)) == [
-        ["forward stem", "forward tower ×2", "zero_grad", "forward cell ×5, out ×5", "backward", "step"]
+        ["forward stem", "forward tower ×2", "zero_grad", "forward cell ×5 and out ×5", "backward", "step"]
     ]
+
+
+def test_a_backward_call_that_raises_has_its_forward_passes(tmp_path):
+    model = modules("first", "second")
+    with pytest.raises(RuntimeError), watch(tmp_path / "run"):
+        hidden = model.first(torch.ones(2)).exp()
+        model.second(hidden.add_(1)).sum().backward()
+    timeline = watched.timeline(Workbench(load(tmp_path / "run"), "run"))
+    assert calls(timeline) == [["forward first", "forward second", "backward raises"]]
 
 
 def texts(timeline):

@@ -158,6 +158,13 @@ def test_many_single_layers_share_a_box_that_holds_nothing_beyond_them(tmp_path)
     assert first.weight.endswith("mid.weight") and last.weight.endswith("head.weight")
 
 
+@pytest.mark.parametrize(("count", "titles"), [(3, ["loss"]), (9, ["mid … d", "e … head", "loss"])])
+def test_a_model_of_single_layers_keeps_its_loss_apart_too(count, titles, tmp_path):
+    model = Loose(count)
+    model.body = nn.Identity()
+    assert [*overview(watched(model, tmp_path))[1]] == titles
+
+
 def test_a_title_counts_the_ops_beyond_its_modules(tmp_path):
     viewer, boxes, _ = overview(watched(Loose(1), tmp_path))
     after = viewer.outline.all[boxes["body"].end :]
