@@ -105,7 +105,7 @@ class Outline:
         loose = LONGEST_LOOSE if _boxes(level) > longest else LONGEST_LOOSE + 2
         runs = [[*members] for _, members in groupby(level, _is_box)]
         bundled = [each for run in runs for part in _apart(run) for each in self._bundled(part, loose)]
-        if _boxes(bundled) > longest + 2:
+        if _boxes(bundled) > longest:
             bundled = []
             for part in (part for run in runs for part in _with_ends_apart(run)):
                 is_whole_model = not has_box and has_weights(part[0])
