@@ -15,6 +15,7 @@ from framework.backward.values import Value
 from framework.diagnostics.cuts import Cut, CutKind, Routes
 from framework.diagnostics.diagnostic import Thresholds
 from framework.diagnostics.loss import Loss, choose_loss
+from framework.diagnostics.several_losses import left_to_other_losses
 from framework.ir import EnforceNotMet, GradState, Variable
 from framework.ir.capture import Skipped
 from framework.measure.measurements import Measurements, Rerun, Stats
@@ -42,7 +43,7 @@ class Analysis:
     def __init__(self, graph: Graph, loss: Loss | None, stopped: Set[Variable], thresholds: Thresholds) -> None:
         self.program, self.graph, self.loss, self.stopped = graph.program, graph, loss, stopped
         self.thresholds = thresholds
-        self.reach = Reach(graph, [loss.value] if loss else [], stopped)
+        self.reach = Reach(graph, [*(loss.heads or [loss.value])] if loss else [], stopped)
         self.numbers: Measurements | None = None  # set before any rule runs, by whoever has run the step
         self.rerun: Rerun | None = None  # if it can run the step again
         self.failures: list[EnforceNotMet] = []  # checks of ops that failed, before or during a run
@@ -76,6 +77,13 @@ class Analysis:
         return self.reach.ancestors
 
     @cached_property
+    def is_export(self) -> bool:
+        """The program was saved for inference, and the loss is ours."""
+        if self.loss is None or not self.program.fetches or not (self.loss.heads or self.loss.is_stand_in):
+            return False
+        return all(op.role == "forward" for op in self.program.global_block().ops)
+
+    @cached_property
     def gradient_of(self) -> dict[Value, Stats]:
         """The measured gradients; none without numbers."""
         if self.numbers is None:
@@ -103,6 +111,12 @@ class Analysis:
         return self.numbers is not None and math.isfinite(self.numbers.loss or 0) and not self.not_finite
 
     @cached_property
+    def trained_elsewhere(self) -> set[str]:
+        """The parameters that another loss of the program trains, and this one does not reach."""
+        names = left_to_other_losses(self.graph, self.loss.value) if self.loss else set()
+        return names and names - {value.name for value in self.reach.intended}
+
+    @cached_property
     def learners(self) -> list[Value]:
         """The parameters that are meant to learn. One that no optimizer holds and no gradient reaches is not."""
         held = self.meant_to_learn
@@ -111,6 +125,7 @@ class Analysis:
             for value in self.graph.parameters
             if value.var not in self.stopped
             and value.is_float
+            and value.name not in self.trained_elsewhere
             and (held is None or value.name in held or value in self.reach.intended)
         ]
 
@@ -123,7 +138,7 @@ class Analysis:
 
     @cached_property
     def routes(self) -> Routes:
-        return Routes(self.reach.targets[0], self.stopped)
+        return Routes(self.reach.targets, self.stopped)
 
     @cached_property
     def nothing_learns(self) -> bool:
@@ -133,12 +148,30 @@ class Analysis:
     def cut_off(self) -> list[CutOff]:
         by_cause: dict[Hashable, CutOff] = defaultdict(CutOff)
         for value in self.learners:
-            if value not in self.nonzero and value in self.ancestors and (cut := self.routes.first_cut(value)):
-                group = by_cause[cut.cause]
+            if value not in self.nonzero and value in self.ancestors and (cut := self.blamed_cut(value)):
+                # An export repeats a layer's op, such as a fused one, and no source line tells the copies apart.
+                by_type = self.is_export and cut.op and cut.kind is not CutKind.FLAG and not cut.quantises
+                group = by_cause[cut.op.type if by_type and cut.op else cut.cause]
                 group.parameters.append(value)
                 if cut not in group.cuts:
                     group.cuts.append(cut)
         return sorted(by_cause.values(), key=lambda group: group.cut.order)
+
+    def blamed_cut(self, value: Value) -> Cut | None:
+        """The first on its way to the loss. An export's quantisation is meant, so it hides no later cut."""
+        first = self.routes.first_cut(value)
+        if first is None or not (first.quantises and self.is_export):
+            return first
+
+        def is_own(cut: Cut) -> bool:
+            node = cut.value.producer
+            if cut.quantises or cut.kind is CutKind.ZERO:
+                return False
+            if cut.kind is not CutKind.FLAG or node is None or cut.value.var.stopped_by:
+                return True
+            return any(each.var not in self.stopped for each in node.grad_inputs)  # else it is inherited
+
+        return next(filter(is_own, self.routes.cuts(value)), first)
 
     @cached_property
     def loss_is_constant(self) -> bool:

@@ -6,15 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from framework.backward.graph import Graph
-from framework.backward.reach import INTENDED, Reach, ancestors
+from framework.backward.reach import ancestors
 from framework.backward.values import Value
-from framework.ir import GradState, InvalidArgumentError, Variable
+from framework.diagnostics.heads import heads_of, is_a_loss
+from framework.diagnostics.several_losses import is_end, wider_scalar
+from framework.ir import GradState, InvalidArgumentError, Variable, words
 
 
 @dataclass(frozen=True)
 class Loss:
     value: Value
     reason: str = ""  # why it was taken; empty if the user named it, in the call or in the program
+    heads: tuple[Value, ...] = ()  # of an export: `value`, and the others that the stand-in loss adds to it
 
     @property
     def name(self) -> str:
@@ -23,18 +26,24 @@ class Loss:
     @property
     def is_stand_in(self) -> bool:
         """The variable is a model's output, and a weighted sum of it stands in for a loss."""
-        return self.value.var.shape is not None and not self.value.var.is_scalar
+        return len(self.heads) > 1 or (self.value.var.shape is not None and not self.value.var.is_scalar)
 
     @property
     def notes(self) -> list[str]:
         notes = [f"The loss is '{self.name}': {self.reason}."] if self.reason else []
-        if self.is_stand_in:
+        if self.heads[1:]:
+            names = words.listing([head.name for head in self.heads])
+            notes.append(f"This export has several heads, so a seeded weighted sum of {names} stands in for the loss.")
+        elif self.is_stand_in:
             notes.append(f"'{self.name}' is not a scalar, so a seeded weighted sum of it stands in for the loss.")
         return notes
 
 
+_WIDER = "it is the scalar output that trains the most parameters"
+
+
 def choose_loss(graph: Graph, wanted: Variable | str | None) -> Loss | None:
-    """The variable asked for; else the marked loss, the first fetch or the last scalar output."""
+    """The variable asked for; else the marked loss, a fetch or the last scalar output."""
     program = graph.program
     if wanted is not None:
         name = wanted.name if isinstance(wanted, Variable) else wanted
@@ -44,13 +53,17 @@ def choose_loss(graph: Graph, wanted: Variable | str | None) -> Loss | None:
     if program.loss is not None:
         return Loss(graph.value(program.loss), "" if program.loss == "loss" else "the program marks it as the loss")
     if program.fetches:
-        return _among_fetches(graph)
+        first, *others = map(graph.value, program.fetches)
+        wider = wider_scalar(graph, first, filter(is_a_loss, others))
+        return Loss(wider, _WIDER) if wider else _among_fetches(graph)
     last = next(_outputs(graph), None)
     if last is None:
         return None
     scalar = next((value for value in _outputs(graph) if value.var.is_scalar and not _is_metric(value)), None)
     if scalar is not None and (not program.dialect.hand_written or last.var.shape is not None):
-        return Loss(scalar, "it is the last scalar output")
+        # A Paddle program often computes a metric after its loss.
+        wider = wider_scalar(graph, scalar, filter(is_end, _outputs(graph))) if program.origin else None
+        return Loss(wider, _WIDER) if wider else Loss(scalar, "it is the last scalar output")
     return Loss(last, "it is the last output")
 
 
@@ -78,17 +91,13 @@ def _is_metric(value: Value) -> bool:
 
 
 def _among_fetches(graph: Graph) -> Loss:
-    """An export often ends in argmax or NMS, which nobody would train through: take the scores before them."""
     fetches = [graph.value(name) for name in graph.program.fetches]
-    first = Loss(fetches[0], "it is the first fetch")
-    if not first.is_stand_in and first.value.is_float:
-        return first
-    learned = Reach(graph, [], frozenset()).downstream(graph.parameters, INTENDED)
-    for fetch in fetches:
-        if fetch in learned:
-            return first if fetch is first.value else Loss(fetch, "it is the first fetch that has a gradient")
-    before = learned & ancestors(fetches[:1])
-    scores = next((value for value in _outputs(graph) if value in before), None)
-    return (
-        Loss(scores, f"the fetch '{first.name}' is computed from it by ops that have no gradient") if scores else first
-    )
+    heads = [] if is_a_loss(fetches[0]) else heads_of(graph, fetches)
+    if not heads:
+        return Loss(fetches[0], "it is the first fetch")
+    if heads[0] not in fetches:
+        fetch = next(each for each in fetches if heads[0] in ancestors([each]))
+        reason = f"the fetch '{fetch.name}' is computed from it by ops that have no gradient"
+    else:
+        reason = "it is the first fetch" + ("" if heads[0] is fetches[0] else " that has a gradient")
+    return Loss(heads[0], reason, tuple(heads))

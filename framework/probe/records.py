@@ -11,6 +11,7 @@ from typing import Any
 # In place of a gradient's norm.
 ABSENT, FROZEN = -1.0, -2.0
 BY_HAND = -1  # in place of an optimizer's number
+CRASH = "a crash"  # in place of an exception's type
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Weight:
     made_in_forward: bool = False
     frozen_at: int | None = None
     replaced: bool = False  # it was gone while the training went on
-    replicated: bool = False  # its model is wrapped in DistributedDataParallel
+    replicated: bool = False  # its model is wrapped for data-parallel training
     sharded: bool = False
     settled: bool = False  # it was loaded from somewhere, or its model is in eval mode
     statistics_move: bool = False  # its layer updates running statistics
@@ -112,6 +113,21 @@ class SeenGraph:
 
 
 @dataclass
+class KeptStep:
+    """A Paddle step with its tensors, on its way to becoming a Program. No file that users keep holds one.
+
+    An argument that is a tensor is {"value": its number in the graph} or {"array": its key}.
+    """
+
+    graph: SeenGraph
+    arguments: list[dict[str, Any] | None]  # of each op by name, if they could be told
+    arrays: dict[str, Any]  # a value's key is its number
+    weights: list[int]  # those of the models that the step is about; the key of each is weight_N
+    optimized: list[int] | None  # those of the optimizers that the call serves
+    writes: list[tuple[int, int, int | None, int | None]]  # an op, a value of its, the op that overwrote it, and where
+
+
+@dataclass
 class Event:
     """`kind` is forward, backward, grad, step, skip or unscale (by a scaler), clear, read (of a gradient) or write
     (to weights).
@@ -169,7 +185,7 @@ class FirstNan:
 
 @dataclass
 class Failure:
-    """An exception. `phase` is backward, step, replicas (DistributedDataParallel) or script."""
+    """An exception. `phase` is backward, step, optimizer (building one), replicas (their wrapper) or script."""
 
     step: int
     phase: str
@@ -183,9 +199,22 @@ class Failure:
     writer: str = ""  # what overwrote a tensor that this op had saved
     writer_site: int | None = None
 
+    @property
+    def headline(self) -> str:
+        return self.message.strip().partition("\n")[0][:400]
+
     @staticmethod
     def message_of(error: BaseException) -> str:
-        return str(error)[:2000]
+        """Paddle may put its C++ stack first."""
+        return str(error).rpartition("Error Message Summary:\n----------------------\n")[2][:2000]
+
+
+@dataclass
+class LastWords:
+    """Sent before a backward call that may kill the process, and again, empty, once it has not."""
+
+    failure: Failure | None = None
+    graph: SeenGraph | None = None
 
 
 @dataclass
@@ -238,6 +267,7 @@ class Header:
     exit: str = ""  # how a script that did not finish ended, in words
     unchecked: dict[str, str] = field(default_factory=dict)  # reasons, by check
     notes: list[str] = field(default_factory=list)
+    dialect: str = "torch"
 
 
 def as_json(record: Any) -> dict[str, Any]:

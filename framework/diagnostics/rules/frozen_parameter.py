@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from framework.diagnostics.analysis import Analysis
-from framework.diagnostics.cuts import CutKind
+from framework.diagnostics.cuts import Cut, CutKind
 from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.heads import is_statistic
 from framework.diagnostics.rule import Rule
 from framework.ir import words
 
@@ -33,7 +34,8 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     frozen = [value for value in analysis.graph.parameters if value.var in analysis.stopped and value.is_float]
     if not frozen or analysis.nothing_learns:
         return
-    # Running statistics have no differentiable way to the loss, and a fixed teacher has a cut on its way.
+    frozen = [each for each in frozen if not (is_statistic(each) or Cut(CutKind.FLAG, each).quantises)]
+    # A fixed teacher has a cut on its way.
     frozen = [each for each in frozen if each in analysis.routes and analysis.routes.cost(each) < CutKind.FLAG.value]
     if names := [value.name for value in frozen]:
         summary = words.by_module(names, [value.name for value in analysis.graph.parameters])
@@ -52,12 +54,12 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         by_site.items() if run.is_long(run.header.backward_calls, 1) and not run.has("loss-has-no-gradient") else ()
     ):
         moving = [each for each in weights if run.tables.weights[each].statistics_move]
-        detail = "requires_grad is False throughout the run"
+        detail = f"{run.say.frozen_flag} holds throughout the run"
         if moving:
             detail += (
                 f"; the running statistics beside {run.summary(moving)} still move, since the layer is in train mode"
             )
-        advice = "If they should learn, call requires_grad_(True) on them, and give them to the optimizer."
+        advice = f"If they should learn, {run.say.unfreeze.format('them')}, and give them to the optimizer."
         advice = "" if run.via(site).startswith("peft.") else advice  # that is what an adapter is for
         yield run.finding(
             RULE, run.subject(weights, "is frozen", "are frozen"), site, 1, weights=weights, detail=detail, help=advice
@@ -93,5 +95,5 @@ def _plain_attributes(run: RunAnalysis) -> Iterator[Diagnostic]:
             next(iter(found.values())),
             1,
             related=[(value.site, "it is made here") for value in run.distinct[0].seen.values if value.name in found],
-            help="If it should learn, wrap it in nn.Parameter.",
+            help=f"If it should learn, {run.say.make_parameter}.",
         )
