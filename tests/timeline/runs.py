@@ -1,5 +1,6 @@
 """Small watched runs."""
 
+import gc
 import tempfile
 from collections import OrderedDict
 from pathlib import Path
@@ -13,6 +14,7 @@ from framework.workbench import Workbench, watched
 
 def watched_bench(train, *arguments):
     torch.manual_seed(0)
+    gc.collect()  # a second model in memory puts its variable before each weight's name
     with tempfile.TemporaryDirectory() as folder:
         with framework.watch(path := Path(folder, "run.stopgrad")):
             _alive = train(*arguments)  # the last call is measured at the end, on weights that still exist

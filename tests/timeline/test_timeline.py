@@ -152,7 +152,7 @@ def test_a_backward_call_that_raises_has_its_forward_passes(tmp_path):
         hidden = model.first(torch.ones(2)).exp()
         model.second(hidden.add_(1)).sum().backward()
     timeline = watched.timeline(Workbench(load(tmp_path / "run"), "run"))
-    assert calls(timeline) == [["forward first", "forward second", "backward raises"]]
+    assert re.fullmatch(r"forward \S*first, forward \S*second, backward raises", ", ".join(*calls(timeline)))
 
 
 def texts(timeline):
