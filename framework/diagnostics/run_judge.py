@@ -165,7 +165,8 @@ def _extent(run: RunAnalysis) -> str:
     header = run.header
     losses, span = run.losses(next(iter(run.series), 0)), ""
     if losses and len(run.series) == len({each.site for each in run.events if each.kind in ("backward", "grad")}) == 1:
-        span = f"; the loss given to backward went from {losses[0]:.4g} to {losses[-1]:.4g}"
+        whose = f"rank {header.rank}'s loss" if header.ranks > 1 else "the loss given to backward"
+        span = f"; {whose} went from {losses[0]:.4g} to {losses[-1]:.4g}"
         first, last = (statistics.median(part) for part in (losses[:5], losses[-max(len(losses) // 5, 1) :]))
         if len(losses) >= 30 and last > 0.98 * first > 0 and not run.found:
             span += ". It hardly fell, and no check says why: look at the labels, the inputs and the loss's formula"

@@ -102,7 +102,7 @@ class KeptReader(GraphReader):
             raise _NoKernel
         op.inputs, op.outputs, slots = {}, {}, {slot.name for slot in binding.definition.inputs}
         for key, held in given.items():
-            if held is None or held == "undefined":
+            if held is None or held == "undefined" or binding.ours(key) is None:
                 continue
             if binding.ours(key) in slots:
                 is_several = isinstance(held, list) and all(isinstance(each, dict) for each in held)

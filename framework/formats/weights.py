@@ -241,6 +241,8 @@ def _fits(var: Variable, array: Any) -> bool:
         return False
     if var.shape is None or (var.is_scalar and array.size == 1):  # Paddle 2.5 turned shape [1] into []
         return True
+    if array.shape == (1, *var.shape):  # post-training quantisation stores its scales so
+        return True
     return len(var.shape) == array.ndim and all(
         want in (-1, got) for want, got in zip(var.shape, array.shape, strict=True)
     )
@@ -254,4 +256,4 @@ def _as_weight(var: Variable, array: Any) -> Any:
         )
     if var.dtype in _FLOATS and array.dtype.name in _FLOATS:
         array = array.astype(arrays.numpy_dtype(var.dtype), copy=False)
-    return array.reshape(var.shape) if var.is_scalar else array
+    return array.reshape(var.shape) if var.is_scalar or array.shape[1:] == var.shape else array

@@ -119,7 +119,7 @@ def test_torchs_private_names_are_in_one_module():
         f"{path.name}: {ast.unparse(node)}"
         for path, node in nodes(users, ast.Attribute)
         if re.fullmatch(r"_[A-Za-z]\w*", node.attr) and node.attr != "_index"  # an Operator's
-        if ast.unparse(node.value) not in ("self", "sys", "os")
+        if ast.unparse(node.value) not in ("self", "super()", "sys", "os")
     ]
     assert not wrong
 

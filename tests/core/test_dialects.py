@@ -60,7 +60,7 @@ def test_every_meaning_names_a_real_op():
     kinds = {kind for meaning in Meaning for kind in meaning.value.split()}
     kinds -= catalog.entries(PADDLE2).keys() | {type.removeprefix("pd_op.") for type in catalog.entries(PADDLE3)}
     others = {kind for kind in kinds - registry().keys() - ALLOWED if not hasattr(torch.nn.functional, kind)}
-    assert others == {"update", "overwrite", "window", "getitem"}  # a capture and a run make these up
+    assert others == {"update", "overwrite", "window"}  # a capture and a run make these up
 
 
 @pytest.mark.parametrize("kind", ["gelu", "leaky_relu", "lerp", "prior_box", "truncated_gaussian_random"])
@@ -78,3 +78,13 @@ def test_the_grad_op_of_a_captured_op_can_be_appended_by_hand():
     assert block.append_op(desc.type, desc.inputs, desc.outputs, desc.attrs).attrs == {}
     (found,) = framework.Executor().run(program, {"loss@GRAD": 1.0}, ["weight@GRAD"])
     assert found.tolist() == [3, 2]
+
+
+def test_a_gradient_that_we_append_to_a_paddle_3_program_can_be_differentiated():
+    program = framework.Program(PADDLE3)
+    block = program.global_block()
+    x, y = (block.create_var(name=name, shape=(), dtype="float32") for name in "xy")
+    block.append_op("pd_op.tanh", {"x": [x]}, {"out": [y]})
+    (curvature,) = framework.gradients(framework.gradients(y, x), x)
+    (found,) = framework.Executor().run(program, {"x": torch.tensor(0.5)}, [curvature])
+    assert float(found) == pytest.approx(-0.72686, abs=1e-5)

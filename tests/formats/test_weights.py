@@ -115,6 +115,11 @@ def test_bad_weights_are_refused_by_name(name, data, said):
     assert message.startswith(f"{name}: ") and said in message
 
 
+def test_a_weight_may_be_stored_with_a_leading_axis_of_one():
+    values = load_files({"m.pdmodel": MODEL["m.pdmodel"], "w.npz": npz(**{"linear_0.b_0": BIAS[None]})}).values
+    np.testing.assert_array_equal(values["linear_0.b_0"], BIAS, strict=True)
+
+
 def test_uploads_are_told_by_content():
     same_arrays(load_files({"a.txt": TENSORS, "b": MODEL["m.pdmodel"]}).values, load(DATA / "paddle2_export").values)
 

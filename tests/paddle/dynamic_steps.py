@@ -144,7 +144,7 @@ def reversed_gradient(is_cut):
             return -ctx.strength * (gradient * gate).clip(-0.001, 0.001) * paddle.linspace(0, 1, 16), gradient
 
     return around(
-        lambda net, h: Reverse.apply(maybe_detached(h, is_cut), F.sigmoid(net.middle(h.detach() if is_cut else h)), 0.5)
+        lambda net, h: Reverse.apply(net.middle(maybe_detached(h, is_cut)), F.sigmoid(net.middle.bias + h * 0), 0.5)
     )
 
 

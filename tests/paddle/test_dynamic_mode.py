@@ -140,7 +140,7 @@ def test_a_device_reduces_to_the_numbers_that_the_host_reads(dynamic):
 def test_a_run_has_paddles_ops_in_their_layers_and_paddles_calls(dynamic, tmp_path):
     dynamic.call("watch", "plain", str(tmp_path / "run.stopgrad"))
     ops = framework.load(tmp_path / "run.stopgrad").global_block().ops
-    assert [op.scope for op in ops if "linear" in op.type] == ["body", "middle", "head"]
+    assert [op.scope.rpartition("/")[2] for op in ops if "linear" in op.type] == ["body", "middle", "head"]
     assert [Path(op.source.file).name for op in ops if op.type == "pd_op.tanh"] == ["dynamic_loops.py"] * 2
     main(["draw", str(tmp_path / "run.stopgrad"), "-o", str(tmp_path / "run.html")])
     assert "zero_grad" not in (tmp_path / "run.html").read_text()

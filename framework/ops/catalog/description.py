@@ -35,4 +35,6 @@ def describe_by_catalog(op_type: str, dialect: Dialect, registered: OpInfo | Non
         grad_outputs = info.grad_outputs if grad_outputs is None else grad_outputs
         if definition.forward and grad_inputs is not None and info.grad_inputs is not None:
             grad_inputs |= info.grad_inputs - {*entry.inputs}  # the inputs that `inputs_of` adds
+        if definition.forward and grad_outputs is not None and info.grad_outputs is not None:
+            grad_outputs |= info.grad_outputs - {*entry.outputs}  # as our own grad op spells them
     return replace(info, grad_inputs=grad_inputs, grad_outputs=grad_outputs)

@@ -23,7 +23,7 @@ from ..loop.watcher import Watcher
 from ..records import KeptLayer, KeptOps, KeptStep, LaterWrite, as_json
 from ..tape import Observed, Operation
 from . import tensors
-from .pylayers import Rehearsal, rehearse
+from .pylayers import InsideLayer, rehearse
 from .recorder import PaddleTracer
 
 _LOOK_BACK = 4  # a GAN runs the forward pass of one backward call before several others
@@ -128,7 +128,7 @@ class _Packer:
         arguments = [op.given and {key: written(held) for key, held in op.given.items()} for op in ops]
         return KeptOps(graph, arguments, data), numbers
 
-    def layer(self, seen: Rehearsal, outer: dict[Observed, int]) -> KeptLayer:
+    def layer(self, seen: InsideLayer, outer: dict[Observed, int]) -> KeptLayer:
         ops, numbers = self.ops(seen.ops, seen.results[0])
         for value in (*seen.inputs, *seen.upstream):
             if value not in numbers:

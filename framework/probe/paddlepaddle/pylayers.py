@@ -15,7 +15,7 @@ from .recorder import PaddleTracer
 
 
 @dataclass
-class Rehearsal:
+class InsideLayer:
     arguments: list[Observed]  # of the real call
     inputs: list[Observed]  # their copies
     results: list[Observed]
@@ -25,7 +25,7 @@ class Rehearsal:
     forward_ops: int
 
 
-def rehearse(tracer: PaddleTracer, kind: Any, arguments: list[Observed], args: Any, kwargs: Any) -> Rehearsal:
+def rehearse(tracer: PaddleTracer, kind: Any, arguments: list[Observed], args: Any, kwargs: Any) -> InsideLayer:
     """Call it while the tracer is not busy. `arguments` are what the tensors in `args` and `kwargs` stood for."""
     inputs: list[Observed] = []
 
@@ -56,7 +56,7 @@ def rehearse(tracer: PaddleTracer, kind: Any, arguments: list[Observed], args: A
         gradients = [None if each is None else tracer.read(each.clone()) for each in passed]
         if not all(each.producer for each in (*results, *filter(None, gradients))):
             raise ValueError("a result does not depend on the inputs")
-        return Rehearsal(arguments, inputs, results, upstream, gradients, [*tracer.recent], forward_ops)
+        return InsideLayer(arguments, inputs, results, upstream, gradients, [*tracer.recent], forward_ops)
     finally:
         tracer.recent = outer
         paddle.set_rng_state(random)
