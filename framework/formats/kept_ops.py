@@ -25,6 +25,7 @@ from framework.ops.lazy import torch
 from framework.probe.records import KeptLayer, KeptOps, SeenOp
 
 _NOT_RETURNED = ("dropout_state_out", "reserve", "xshape")  # a program's op has these results, and a call does not
+_RENAMED = {"dims": "axis", "keep_dim": "keepdim"}  # since Paddle 2.6
 
 
 class _NoKernel(Exception):
@@ -98,10 +99,13 @@ class KeptReader(GraphReader):
         dialect, dtype = self.program.dialect, self.graph.values[seen.outputs[0]].dtype
         op.type = "paddle.dropout" if name == "dropout" else eager.type_of(name, dialect)
         binding, entry = find_binding(op.type, dialect), catalog.find(op.type, dialect)
-        if binding is None:
-            raise _NoKernel
+        if binding is None or ("generator" in binding.definition.keywords and given.get("dropout_prob") != 0):
+            raise _NoKernel  # a random op would draw other numbers
         op.inputs, op.outputs, slots = {}, {}, {slot.name for slot in binding.definition.inputs}
         for key, held in given.items():
+            key = (
+                _RENAMED[key] if key in _RENAMED and entry and key not in (*entry.inputs, *entry.legacy_names) else key
+            )
             if held is None or held == "undefined" or binding.ours(key) is None:
                 continue
             if binding.ours(key) in slots:

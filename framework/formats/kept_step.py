@@ -49,8 +49,10 @@ def kept_program(tables: Tables, step: KeptStep, arrays: Mapping[str, np.ndarray
     if math.prod(loss.shape or ()) > 1:  # Paddle seeds every element with 1
         program.loss = FreshNames(loss.block.vars).take("loss_sum")
         kept.emit("reduce_sum", {"X": [loss.name]}, replace(loss, shape=()), program.loss, reduce_all=True)
+    unlike = (kept.ops[number] for number in sorted(refused)[:1] if not describe(kept.ops[number]).binding)
+    differing = [Skipped("the numbers", f"our kernel does not give Paddle's result for {op.place}") for op in unlike]
     capture = program.capture or Capture()
-    program.capture = replace(capture, skipped=(*capture.skipped, *_mark_overwrites(kept, step)))
+    program.capture = replace(capture, skipped=(*capture.skipped, *_mark_overwrites(kept, step), *differing))
     program.sources = dict(program.sources)
     return program
 

@@ -46,7 +46,7 @@ class Keeper:
                 value.data = _copy(tensor)
 
     def after(self, op: Operation, given: dict[str, Any] | None, results: list[Tensor]) -> None:
-        for tensor, value in zip((each for each in results if tensors.has_numbers(each)), op.outputs, strict=False):
+        for tensor, value in zip(results, op.outputs, strict=True):
             if "float" not in value.seen.dtype or op.state == "discrete" or (not value.seen.live and given is None):
                 value.data = _copy(tensor)
         if given is not None:

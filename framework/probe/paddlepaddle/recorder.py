@@ -140,9 +140,8 @@ class PaddleTracer(Tracer):
         if name == "grad":
             given = {"outputs": args[0], "inputs": args[1], "grad_outputs": kwargs.get("grad_outputs")}
         self._characterise(op, title, given or {})
-        self._add_results(
-            op, [each for each in results if each._is_initialized() or 0 in each.shape], subject, in_place, grad
-        )
+        results = [each for each in results if not results[1:] or _is_a_result(each)] or results[:1]
+        self._add_results(op, results, subject, in_place, grad)
         if is_region:
             self._join_region(op, results, [each for each in inner if each not in operands], grad)
         if name == "grad":
@@ -328,6 +327,11 @@ class PaddleTracer(Tracer):
 
 def _is_in_place(name: str) -> bool:
     return name in _WRITES or (name.endswith("_") and not name.endswith("__"))
+
+
+def _is_a_result(tensor: Tensor) -> bool:
+    """And not the scratch space that some ops return as well."""
+    return (tensor._is_initialized() or 0 in tensor.shape) and tensors.dtype_name(tensor) != "uint8"
 
 
 def _share_memory(one: Tensor, other: Tensor) -> bool:
