@@ -5,14 +5,13 @@ For each number on standard input it takes that many steps, and prints their mea
 
 from __future__ import annotations
 
-import re
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
+from peak import peak_since_last_asked  # type: ignore[import-not-found]
 from torch import nn
 
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -54,17 +53,14 @@ def main(name: str, device: str) -> None:
             optimizer.step()
         if device == "cuda":
             torch.cuda.synchronize()
-        print((time.perf_counter() - start) / int(line), peak_since_last_asked(device), flush=True)
+        seconds = (time.perf_counter() - start) / int(line)
+        print(seconds, device_peak_since_last_asked() if device == "cuda" else peak_since_last_asked(), flush=True)
 
 
-def peak_since_last_asked(device: str) -> float:
+def device_peak_since_last_asked() -> float:
     """In MiB."""
-    if device == "cuda":
-        peak = torch.cuda.max_memory_allocated() / 2**20
-        torch.cuda.reset_peak_memory_stats()
-        return peak
-    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-    Path("/proc/self/clear_refs").write_text("5")
+    peak = torch.cuda.max_memory_allocated() / 2**20
+    torch.cuda.reset_peak_memory_stats()
     return peak
 
 

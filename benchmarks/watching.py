@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import subprocess
 import sys
@@ -22,15 +23,25 @@ def measure() -> Iterator[Figure]:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     for name in MODELS:
         yield from figures(name, device)
+    yield from paddles_figures()
+
+
+def paddles_figures() -> list[Figure]:
+    if not (python := os.environ.get("STOPGRAD_PADDLE")):
+        raise Unavailable("the rest needs STOPGRAD_PADDLE, a Python with Paddle")
+    return _compared("Paddle's ResNet-50 on cpu", python, [str(ROOT / "benchmarks/paddle_trainee.py")], 1, 24, 1.05)
 
 
 def figures(name: str, device: str) -> list[Figure]:
-    steps, turns, target = MODELS[name]
     script = [str(ROOT / "benchmarks/trainee.py"), name, device]
+    return _compared(f"{name} on {device}", sys.executable, script, *MODELS[name])
+
+
+def _compared(name: str, python: str, script: list[str], steps: int, turns: int, target: float) -> list[Figure]:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         commands = (
-            [sys.executable, "-m", "framework", "watch", "-o", f"{folder}/run.stopgrad", *script],
-            [sys.executable, *script],
+            [sys.executable, "-m", "framework", "watch", "--python", python, "-o", f"{folder}/run.stopgrad", *script],
+            [python, *script],
         )
         pair = [
             stack.enter_context(
@@ -48,7 +59,7 @@ def figures(name: str, device: str) -> list[Figure]:
     def seconds(rows: list[list[tuple[float, float]]]) -> list[float]:
         return [statistics.median(row[side][0] for row in rows) for side in (0, 1)]
 
-    label, peer = f"watching {name} on {device}", "unwatched"
+    label, peer = f"watching {name}", "unwatched"
     (watched, plain), (traced, untraced) = seconds(later), seconds(first[1:3])
     peak, plain_peak = (max(row[side][1] for row in later) for side in (0, 1))
     traced_peak, first_peak = (max(row[side][1] for row in first) for side in (0, 1))

@@ -37,7 +37,7 @@ def show(bench: Workbench) -> None:
                 label = "Or paste a printed Paddle program, or one in the text form"
                 st.text_area(label, key="pasted", height=130, persist_state="session")  # a refused text can be mended
                 st.form_submit_button("Open the text", on_click=session.guarded(_open_pasted))
-            how = "For PyTorch, run stopgrad watch -o run.stopgrad train.py and open that. No upload is run."
+            how = "For a script, run stopgrad watch -o run.stopgrad train.py and open that. No upload is run."
             markup.show(markup.hint(how), style="menu-is-open")
             st.button("Close this menu", key="close-opening", on_click=set_open, args=(False,))
 

@@ -17,11 +17,11 @@ from framework.ir import EnforceNotMet
 
 COMMANDS = {
     "app": "open the debugger in a browser",
-    "watch": "run a PyTorch script, and say why it does not learn",
+    "watch": "run a PyTorch or Paddle script, and say why it does not learn",
     "check": "say which parameters will not learn, and why",
     "run": "run one forward and backward step, and save the gradients",
     "draw": "draw the graph as SVG, DOT or an HTML report",
-    "capture": "record one step of a PyTorch script, and check it",
+    "capture": "record one step of a PyTorch or Paddle script, and check it",
     "explain": "explain a diagnostic code",
     "spec": "write or compare the list of ops that use the default grad maker",
 }

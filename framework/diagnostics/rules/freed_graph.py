@@ -25,7 +25,8 @@ RULE = Rule(
         (-critic(fake)).mean().backward()
     """,
     example_is_torch=True,
-    paddle="A static program has no graph to free, so this cannot happen in one.",
+    paddle="The error speaks of TensorWrappers and of calling backward twice. Detach the shared tensor, compute it "
+    "again, or pass retain_graph=True to the first call. A static program has no graph to free.",
     pytorch="The error reads 'Trying to backward through the graph a second time'. Detach the shared tensor in the "
     "loss that should not train what made it, as for a GAN's critic or a recurrent state; or compute it again; or "
     "add the losses and call backward once.",

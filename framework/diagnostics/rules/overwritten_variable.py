@@ -22,7 +22,8 @@ RULE = Rule(
         out += x
     """,
     example_is_torch=True,
-    paddle="A static program keeps every version that a grad op needs, so this cannot happen in one.",
+    paddle="The error reads 'modified by an inplace operation'. Use add for add_, or clone() the tensor before "
+    "assigning to a slice of it. A static program keeps every version that a grad op needs.",
     pytorch="The error reads 'modified by an inplace operation'. Write out = out + x for out += x, drop inplace=True, "
     "or clone() the tensor before writing to it. Call optimizer.step() only after every backward() that needs the "
     "old weights.",
