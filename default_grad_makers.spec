@@ -67,6 +67,7 @@ frobenius_norm
 fused_softmax_mask
 fused_softmax_mask_upper_triangle
 gather_nd
+getitem
 grid_sampler
 gru_unit
 hard_shrink
@@ -139,6 +140,7 @@ roll
 scatter_nd_add
 selu
 set_value
+setitem
 sigmoid_focal_loss
 sin
 sinh
