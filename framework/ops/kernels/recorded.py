@@ -29,7 +29,7 @@ def setitem(x: Tensor, positions: Tensor, value: Tensor) -> Tensor:
     )
 
 
-@op("recorded", "X* Value -> Out", gradient=GradState.NON_DIFFERENTIABLE, examples=[example([floats(2)], floats(3))])
+@op("recorded", "X* Value -> Out", gradient=GradState.NON_DIFFERENTIABLE, examples=[example((floats(2),), floats(3))])
 def recorded(x: list[Tensor], value: Tensor) -> Tensor:
     """The result of something that was computed from `x`, has no gradient and cannot be run again."""
     return value
