@@ -92,6 +92,19 @@ def step_without_parentheses():
         F.mse_loss(model(x), y).backward()  # here
 
 
+@finds("no-update", r"step\(\) is never called")
+def generator_never_steps():
+    generator, critic, (x, y) = mlp(), nn.Linear(1, 1), data()
+    generators, critics = adam(generator), adam(critic)
+    for _ in range(20):
+        fake = generator(x)
+        critics.zero_grad()
+        (F.softplus(-critic(y)) + F.softplus(critic(fake.detach()))).mean().backward()
+        critics.step()
+        generators.zero_grad()
+        F.softplus(-critic(fake)).mean().backward()  # here
+
+
 @finds("no-update", "loss.backward")
 def no_backward():
     model, (x, y) = mlp(), data()

@@ -33,7 +33,8 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         return  # the call that should have reached those weights serves nobody
     by_site: dict[int | None, list[Ledger.Waste]] = {}
     for waste in run.ledger.wasted:
-        by_site.setdefault(waste.cleared_at, []).append(waste)
+        if not _is_for_another_model(run, waste):
+            by_site.setdefault(waste.cleared_at, []).append(waste)
     for site, found in by_site.items():
         weights = {each for waste in found for each in waste.weights if run.tally[each].steps}
         optimizer = run.holders.get(min(weights, default=-1))
@@ -55,3 +56,15 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             if is_clipped
             else f"Move {run.say.clear}() to just after the step. When accumulating, clear only then.",
         )
+
+
+def _is_for_another_model(run: RunAnalysis, waste: Ledger.Waste) -> bool:
+    """A generator's loss passes through the critic. If the generator never steps, that is the finding."""
+    call, weights = waste.backward, run.tables.weights
+    stepping = {weights[each].model for each in waste.weights if run.tally[each].steps}
+    fed = (each for each, norm in call.after.items() if norm != call.before.get(each))
+    return any(
+        not run.tally[each].steps and (each in run.holders or each in run.explained)
+        for each in fed
+        if weights[each].model not in stepping
+    )
