@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from framework.backward.graph import Graph
 from framework.backward.plan import BackwardPlan
@@ -14,6 +15,7 @@ from framework.backward.reach import NONZERO, Reach, stopped_variables
 from framework.backward.values import Value
 from framework.diagnostics.cuts import Cut, CutKind, Routes
 from framework.diagnostics.diagnostic import Thresholds
+from framework.diagnostics.flags import unbroken_runs
 from framework.diagnostics.loss import Loss, choose_loss
 from framework.diagnostics.several_losses import left_to_other_losses
 from framework.ir import EnforceNotMet, GradState, Variable
@@ -145,13 +147,17 @@ class Analysis:
         return self.reach.intended.isdisjoint(self.learners)
 
     @cached_property
+    def _runs_of_flags(self) -> Mapping[Any, Hashable]:
+        return unbroken_runs(self.graph, self.stopped)
+
+    @cached_property
     def cut_off(self) -> list[CutOff]:
         by_cause: dict[Hashable, CutOff] = defaultdict(CutOff)
         for value in self.learners:
             if value not in self.nonzero and value in self.ancestors and (cut := self.blamed_cut(value)):
                 # An export repeats a layer's op, such as a fused one, and no source line tells the copies apart.
                 by_type = self.is_export and cut.op and cut.kind is not CutKind.FLAG and not cut.quantises
-                group = by_cause[cut.op.type if by_type and cut.op else cut.cause]
+                group = by_cause[cut.op.type if by_type and cut.op else self._runs_of_flags.get(cut.cause, cut.cause)]
                 group.parameters.append(value)
                 if cut not in group.cuts:
                     group.cuts.append(cut)

@@ -45,6 +45,31 @@ def with_inherited(graph: Graph, origins: Iterable[Variable], stopped: Set[Varia
     return [*cleared | dict.fromkeys(value.var for value in sorted(found, key=lambda value: (value.order, value.name)))]
 
 
+def unbroken_runs(graph: Graph, stopped: Set[Variable]) -> dict[Variable, Variable]:
+    """For each flag that was set, and not inherited, the first of those to which only stopped values join it.
+
+    A file of Paddle 3 keeps a no_grad block as such a run, with nothing else to say that it was one statement.
+    """
+    earlier: dict[Variable, Variable] = {}
+    behind: dict[Value, set[Variable]] = {}  # the flags that were set, and lead here without a break
+
+    def first(var: Variable) -> Variable:
+        while earlier[var] is not var:
+            var = earlier[var]
+        return var
+
+    for node in () if graph.program.dialect.hand_written or graph.program.capture else graph.nodes:
+        for value in (each for each in node.outputs if each.var in stopped and not each.var.is_toggled):
+            runs = {first(var) for each in node.data for var in behind.get(each, ())}
+            if not value.var.stopped_by and any(each.var not in stopped for each in node.grad_inputs):
+                earlier.setdefault(value.var, value.var)
+                joined = {*runs, first(value.var)}
+                runs = {min(joined, key=lambda var: graph.versions[var][0].order)}
+                earlier |= dict.fromkeys(joined, *runs)
+            behind[value] = runs
+    return {var: first(var) for var in earlier}
+
+
 def set_flags(
     program: Program, stop: Iterable[str] = (), unstop: Iterable[str] = (), graph: Graph | None = None
 ) -> dict[str, bool]:

@@ -75,6 +75,8 @@ def cut_findings(rule: Rule, analysis: Analysis, cut_off: list[CutOff], one: str
         causes = {each.cause for each in group.cuts}
         if (cut.kind is not CutKind.FLAG or cut.quantises) and (alike := len({each.op for each in group.cuts}) - 1):
             detail += f" or through one of {words.count(alike, 'op')} like it" if alike > 1 else " or an op like it"
+        elif len(causes) > 1:
+            detail += " or through one of the flags that follow it in a row, as under no_grad"
         path = []
         if number < 50 and not analysis.is_trial:  # each of these costs a pass over the graph
             start = next(value for value in group.parameters if analysis.blamed_cut(value) == cut)

@@ -83,6 +83,14 @@ def test_a_fault_is_one_warning(version, model, code, parameters):
     assert brief(report) == [("warning", code)] and set(report.findings[0].parameters) == parameters
 
 
+@pytest.mark.parametrize(("model", "layers"), [("UnderNoGrad", ["ab"]), ("StoppedTwice", ["a", "b"])])
+def test_a_no_grad_block_is_one_cause_and_flags_side_by_side_are_two(model, layers):
+    report = judged("paddle3", model)
+    assert brief(report) == [("warning", "gradient-blocked")] * len(layers)
+    expected = [[f"{layer}.{part}" for layer in group for part in "bw"] for group in layers]
+    assert sorted(sorted(each.parameters) for each in report.findings) == expected
+
+
 def test_batch_norm_leaves_eval_mode_only_where_that_mode_is_the_cause(version):
     def says_so(report):
         return any("batch's statistics" in note for note in report.notes)

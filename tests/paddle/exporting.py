@@ -1,7 +1,7 @@
 """Runs under a Python that has Paddle: `exporting.py FOLDER NAME...` exports each model to FOLDER/NAME/model.
 
 A name is that of a class here, or of a model in paddle.vision.models. tests/data/judged_exports.tar.xz holds the
-classes under paddle2/ and paddle3/, except those that Paddle 3's quantisers fail on.
+classes under paddle2/ and paddle3/, except those that Paddle 3's quantisers fail on and those whose flags Paddle 2 drops.
 """
 
 import zlib  # noqa: F401, I001  Paddle 2.6 can crash unless this is loaded first
@@ -302,6 +302,24 @@ class CalibratedAndDetached(Calibrated):
 class QuantisedAndDetached(Quantised):
     def between(self, x):
         return x.detach()
+
+
+class UnderNoGrad(Small):
+    def forward(self, x):
+        with paddle.no_grad():
+            x = self.b(paddle.tanh(self.a(x)))
+        return self.c(x)
+
+    def save(self, prefix):
+        traced = paddle.jit.to_static(self, input_spec=self.inputs, full_graph=True)
+        paddle.jit.save(traced, prefix, skip_prune_program=True)
+
+
+class StoppedTwice(UnderNoGrad):
+    def forward(self, x):
+        left, right = self.a(x), self.b(x)
+        left.stop_gradient = right.stop_gradient = True
+        return self.c(left + right)
 
 
 def drop_call_stacks(file):
