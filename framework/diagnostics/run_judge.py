@@ -152,7 +152,8 @@ def _unchecked(run: RunAnalysis) -> Iterator[Skipped]:
         yield Skipped("the rest of the run", f"{rank}after {words.count(header.steps, 'step')}, {reason}")
     if not header.backward_calls and not run.tables.graphs and not run.has("no-update"):
         advice = f"; if the script starts other processes, watch each: {run.say.launch}"
-        yield Skipped("training", f"{rank}no backward call was seen{advice * (header.ending == 'finished')}")
+        is_unexplained = header.ending == "finished" and not header.unchecked
+        yield Skipped("training", f"{rank}no backward call was seen{advice * is_unexplained}")
     elif run.fleeting & run.had_gradient and not run.has("not-in-optimizer"):
         yield Skipped("some updates", "they make a new tensor in place of the old, which cannot be followed")
     elif header.ending in ("finished", "stopped") and 0 < header.backward_calls < 3:
@@ -168,7 +169,7 @@ def _extent(run: RunAnalysis) -> str:
         whose = f"rank {header.rank}'s loss" if header.ranks > 1 else "the loss given to backward"
         span = f"; {whose} went from {losses[0]:.4g} to {losses[-1]:.4g}"
         first, last = (statistics.median(part) for part in (losses[:5], losses[-max(len(losses) // 5, 1) :]))
-        if len(losses) >= 30 and last > 0.98 * first > 0 and not run.found:
+        if len(losses) >= 30 and (last > 0.98 * first > 0 or not any(losses)) and not run.found:
             span += ". It hardly fell, and no check says why: look at the labels, the inputs and the loss's formula"
     ranks = f" on each of {header.ranks} ranks" if header.ranks > 1 else ""
     steps, calls = words.count(header.steps, "step"), words.count(header.backward_calls, "backward call")

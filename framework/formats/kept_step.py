@@ -82,10 +82,12 @@ def _first_difference(kept: KeptReader) -> int | None:
     except EnforceNotMet as error:
         return next((n for n, op in enumerate(kept.ops) if error.op is not None and op.index >= error.op.index), 0)
     tolerance = _HALF_TOLERANCE if any("float16" in each.dtype for each in kept.graph.values) else _TOLERANCE
+    has_nan = False  # Paddle's relu and maximum drop a NaN that ours pass on, and its gradients keep it too
     for (number, name, theirs), numbers in zip(results, found, strict=True):
         ours = np.linalg.norm(np.abs(numbers).astype(np.float64).ravel())
         differs = math.isfinite(theirs) and not math.isclose(ours, theirs, rel_tol=tolerance, abs_tol=1e-4)
-        if differs or [*numbers.shape] != kept.values[name].shape:
+        has_nan |= math.isnan(theirs)
+        if (differs and not (has_nan and math.isnan(ours))) or [*numbers.shape] != kept.values[name].shape:
             return number
     return None
 

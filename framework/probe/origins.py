@@ -30,9 +30,9 @@ def is_risky(op: Operation) -> bool:
     return op.name.strip("_").removeprefix("linalg_") in RISKY
 
 
-def in_forward(end: Observed) -> Suspect:
-    """Follow NaN back as far as it goes, then the infinity that made it, unless that is a mask."""
-    value, user = end, None
+def in_forward(end: Observed, user: Operation | None = None) -> Suspect:
+    """Follow NaN back as far as it goes, then the infinity that made it, unless that is a mask. `user` reads `end`."""
+    value = end
     while op := value.producer:
         earlier = next(filter(_has_nan, op.reads), None)
         earlier = earlier or next((each for each in op.reads if _is_bad(each.seen.stats) and not _is_mask(each)), None)
@@ -61,7 +61,7 @@ def in_backward(ops: list[Operation]) -> Suspect:
     if op is None:
         return Suspect("unknown")
     if any(_is_bad(each.seen.stats) for each in op.reads):  # hidden from the loss by a mask, but 0 times NaN is NaN
-        return in_forward(next(each for each in op.reads if _is_bad(each.seen.stats)))
+        return in_forward(next(each for each in op.reads if _is_bad(each.seen.stats)), op)
     is_half = op.inputs[0].seen.dtype == "float16" and not is_risky(op)
     return Suspect("half" if is_half else "derivative", op.name, op.site, _ranges(op))
 

@@ -392,6 +392,39 @@ def late_nan_in_the_data():
         yield loss
 
 
+def nan_hidden_by_a_relu(at=20):
+    model, (x, y) = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 3)), data()
+    optimizer = Adam(0.02, parameters=model.parameters())
+    for step in range(40):
+        batch = x * (float("nan") if step == at else 1.0)
+        loss = F.cross_entropy(model(batch), y)  # here
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        yield loss
+
+
+def nan_hidden_in_a_traced_step():
+    return nan_hidden_by_a_relu(0)
+
+
+def made_in_forward():
+    return train(Net(lambda net, h: nn.Linear(16, 16)(h)))  # here
+
+
+def one_logit_with_soft_labels():
+    def loss_of(out, y):
+        return F.cross_entropy(out[:, :1], (y > 0).astype("float32").unsqueeze(1), soft_label=True)  # here
+
+    return train(Net(), loss_of=loss_of)
+
+
+def warm_up_never_stepped():
+    model = Net()
+    schedule = lr.LinearWarmup(0.02, 10, 1e-7, 0.02)  # here
+    return train(model, Adam(schedule, parameters=model.parameters()))
+
+
 def no_second_derivative():
     model, (x, _) = Net(lambda net, h: paddle.erfinv(h * 0.5)), data()  # here
     x.stop_gradient = False

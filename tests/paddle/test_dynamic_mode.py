@@ -35,9 +35,14 @@ BROKEN = {
     "cleared_too_early": ("gradient-discarded", "clear_grad()"),
     "in_a_plain_list": ("not-in-optimizer", "LayerList"),
     "left_in_eval_mode": ("wrong-mode", "train()"),
-    "schedule_never_stepped": ("learning-rate-too-low", "scheduler.step()"),
+    "schedule_never_stepped": ("learning-rate-too-low", "stepped 0 times"),
     "late_root_of_zero": ("nan-gradient", "derivative of sqrt"),
     "late_nan_in_the_data": ("nan-gradient", "'batch' holds NaN"),
+    "nan_hidden_by_a_relu": ("nan-gradient", "'batch' holds NaN"),
+    "nan_hidden_in_a_traced_step": ("nan-gradient", "'batch' holds NaN"),
+    "made_in_forward": ("not-in-optimizer", "new weights in every forward pass"),
+    "one_logit_with_soft_labels": ("wrong-loss-input", "softmax over one class"),
+    "warm_up_never_stepped": ("learning-rate-too-low", "is never stepped"),
     "no_second_derivative": ("missing-grad-maker", "erfinv"),
 }
 STEPS = """flag no_grad numpy_round_trip operators indexing rearranging convolutions attention recurrent
@@ -68,6 +73,7 @@ def test_a_healthy_loop_runs_as_it_does_unwatched_and_gets_no_finding(dynamic, n
     report = dynamic.call("watch", name)
     assert not report["raised"] and not report["diagnostics"], report["text"]
     assert ("not checked" in report["text"]) == name.startswith("converted"), report["text"]
+    assert "teacher" in name or re.search(r"(\d+) of \1 trainable", report["text"]), report["text"]
 
 
 @pytest.mark.parametrize("name", BROKEN)
@@ -164,3 +170,12 @@ def test_the_commands_need_only_paddle_and_keep_a_step_that_can_be_toggled(pytho
         "head.weight",
         "head.bias",
     }
+
+
+def test_a_kept_step_names_a_nan_that_paddles_relu_hides_from_the_loss(python, tmp_path):
+    script = SCRIPT.replace("gelu", "relu").replace("    hidden.stop_gradient = True\n", "")
+    (tmp_path / "train.py").write_text(script.replace("for step in", "x[3, 1] = float('nan')\nfor step in"))
+    command = [sys.executable, "-m", "framework", "capture", "--python", python, "--format", "json", "train.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    (found,) = findings(json.loads(done.stdout))
+    assert found["code"] == "nan-gradient" and "'x' holds NaN" in found["help"]

@@ -36,6 +36,7 @@ RULE = Rule(
 
 UNDERFLOW = 1e-30  # a gradient that was this small before it became zero has vanished
 SMALLEST_NORMAL_HALF = 2**-14
+ONE_CLASS = "A softmax over one class is always 1. Use two outputs, or a sigmoid with a binary loss."
 _FLAT = "Move the op's input out of its flat range, or start a zero factor at another value."
 _UNDERFLOWS = "The gradient is too small for float16: scale the loss with a GradScaler, or use bfloat16."
 
@@ -152,7 +153,7 @@ def _advice(analysis: Analysis, node: Node) -> str:
     if node.info.means(Meaning.SOFTMAX, Meaning.PICKS_CLASS, Meaning.WANTS_LOGITS):
         scores = first_input(node)
         if scores and (analysis.shape_of(scores) or ())[-1:] == (1,):
-            return "A softmax over one class is always 1. Use two outputs, or a sigmoid with a binary loss."
+            return ONE_CLASS
     if node.info.means(Meaning.RECTIFIES):
         return "Its input is never positive. Use leaky_relu or gelu, or none at all after the last layer."
     if node.info.means(Meaning.AFFINE) and any(

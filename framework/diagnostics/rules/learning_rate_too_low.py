@@ -85,6 +85,9 @@ def _judge(run: RunAnalysis, number: int, updater: Updater) -> _Verdict | None:
     rises = rates == sorted(rates) and (rates[-1] > rates[len(rates) // 2] or updater.scheduler_steps <= 1)
     if updater.scheduler and top < peak / 4 and rises:
         detail = f"in {words.count(steps, 'step')} the rate goes from {rates[0]:.3g} to {rates[-1]:.3g}, of {peak:.3g}"
+        if updater.scheduler_steps == 1 and unit is _UNIT:
+            message = "The scheduler is never stepped, so the rate stays where its warm-up begins"
+            return _Verdict(message, detail, "Call scheduler.step() after the optimizer's step.", run.learns(weights))
         return _Verdict("The run ends before the schedule's warm-up does", detail + stepped, unit, run.learns(weights))
     idle = [each.update for each in series if (each.update.rate or 0) <= 1e-3 * top and each.update.size < _TINY_UPDATE]
     if len(idle) > len(series) / 2 and idle[-1] is series[-1].update and "Plateau" not in updater.scheduler:

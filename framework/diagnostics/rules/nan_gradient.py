@@ -42,7 +42,11 @@ _ADVICE = {
 }
 # For a run: what happened, and what to type.
 _CAUSES = {
-    "data": ("it comes in with the data", "Drop or fill the bad values in the data, as with x.nan_to_num()."),
+    "data": (
+        "it comes in with the data",
+        "Look at how that input is loaded and prepared: a division by a norm or a deviation of 0 is enough. "
+        "Drop or fill what the data itself lacks, as with x.nan_to_num().",
+    ),
     "weights": ("it comes in with a weight", "Look at how that weight is initialised or loaded."),
     "empty": (
         "{op} averages over an empty selection",
@@ -65,6 +69,7 @@ _CAUSES = {
         "To find the op, run: {command}",
     ),
 }
+_UNSEEN = "Look at gradient hooks, at compiled code, and at what changes the gradients before the step."
 _DIVERGING = ("learning-rate-too-high", "exploding-gradient", "gradient-not-cleared")
 _GUARDS = {
     "sqrt rsqrt pow elementwise_pow": "Keep its input above zero, as in (x + 1e-12).sqrt(); "
@@ -105,6 +110,8 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     op = origin.op.strip("_")
     what = {"loss": "The loss is", "gradient": f"The gradient of {run.summary(first.weights)} is"}.get(first.where)
     detail, advice = _CAUSES.get(origin.cause, _CAUSES["unknown"])
+    if origin.cause == "unknown" and any(each.step == first.step for each in run.iterations.values()):
+        detail, advice = "no op in the graph of this step shows where that begins", _UNSEEN
     if origin.cause in ("domain", "derivative"):
         advice = next((text for names, text in _GUARDS.items() if op.removeprefix("linalg_") in names.split()), advice)
     updater = run.tables.updaters.get(-1 if first.optimizer is None else first.optimizer)

@@ -8,6 +8,7 @@ from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic, Related
 from framework.diagnostics.operands import before_rearranging, first_input
 from framework.diagnostics.rule import Rule
+from framework.diagnostics.rules.dead_gradient import ONE_CLASS
 from framework.ir import words
 from framework.measure.measurements import Stats
 from framework.ops.meaning import Meaning
@@ -53,14 +54,19 @@ def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
     span = f"its input is in [{stats.low:.3g}, {stats.high:.3g}]; " if stats else ""
     applies_it = loss.info.means(Meaning.WANTS_LOGITS) and loss.op.attrs.get("use_softmax", True)
     wants_logs = loss.info.means(Meaning.WANTS_LOG_PROBABILITIES)
+    if applies_it and _has_one_class(analysis, loss, scores):
+        message = f"{name} is given a single logit, so the loss is 0 whatever the model does"
+        return RULE.finding(message, loss.op, help=ONE_CLASS, vars=[scores.name])
     if maker and maker.info.means(Meaning.SOFTMAX, Meaning.SQUASHES) and (applies_it or wants_logs):
         squash, place = words.short_type(maker.op), loss.op.source
+        is_built_in = maker.op.scope and maker.op.source == place  # as under Model.fit, where no line shows it
+        removal = f"Remove the {squash}{f' in {maker.op.scope!r}' if is_built_in else ''}: the loss applies its own."
         return RULE.finding(
             f"{name} wants {'logits' if applies_it else 'log-probabilities'}, and is given the result of {squash}",
             maker.op,
             detail=span
             + ("squashed twice, the loss can hardly fall" if applies_it else "the loss is then no likelihood"),
-            help=f"Remove the {squash}: the loss applies its own." if applies_it else "Use log_softmax instead.",
+            help=removal if applies_it else "Use log_softmax instead.",
             vars=[scores.name],
             related=[Related(place.file, place.line, "the loss")] if place and place != maker.op.source else [],
         )
@@ -85,6 +91,13 @@ def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
         help=f"Apply {missing} first, or use the loss that takes logits.",
         vars=[scores.name],
     )
+
+
+def _has_one_class(analysis: Analysis, loss: Node, scores: Value) -> bool:
+    """With soft labels Paddle gives that loss a gradient all the same. Where there is none, it is dead-gradient's."""
+    gradient, results = analysis.gradient_of.get(scores), filter(None, map(analysis.stats_of, loss.outputs))
+    is_single = loss.info.means(Meaning.PICKS_CLASS) and (analysis.shape_of(scores) or ())[-1:] == (1,)
+    return is_single and gradient is not None and gradient.norm > 0 and any(each.norm == 0 for each in results)
 
 
 def _are_logits(loss: Node, stats: Stats, is_raw: bool, wants_logs: bool) -> bool:

@@ -168,8 +168,11 @@ class Watcher:
     def gradients_ready(self, reading: Reading, weights: list[Tensor] | None = None) -> None:
         """The optimizer is about to use them."""
         reading.norms, reading.marks = self.backend.gradients(weights or reading.panel.weights or [])
-        if self._should_stop is None or reading.norms is None or np.isfinite(self.backend.fetch([reading.norms])).all():
+        looks_now = self._should_stop is not None or isinstance(reading.norms, np.ndarray)  # those cost no wait
+        if not looks_now or reading.norms is None or np.isfinite(self.backend.fetch([reading.norms])).all():
             return
+        if not self._nans.kinds:
+            self.flush()  # an earlier step may hold the cause
         if reading.skipped is None or not reading.skipped.any():
             reading.update.step = self.step
             self._nans.in_gradient(reading, self._clues, self._by_weight((reading.norms, reading.marks), reading.panel))

@@ -163,12 +163,17 @@ class PaddleBackend(Backend):
         record.epsilon = epsilon if isinstance(epsilon, float) else None
         if schedule is not None:
             record.scheduler, record.scheduler_site = type(schedule).__name__, self.scheduled_at.get(schedule)
-            record.scheduler_steps, record.peak = schedule.last_epoch, _peak(schedule)
+            record.scheduler_steps, record.peak = steps_of(schedule), _peak(schedule)
 
 
 def schedule_of(optimizer: Optimizer) -> lr.LRScheduler | None:
     rate = getattr(optimizer, "_learning_rate", None)
     return rate if isinstance(rate, lr.LRScheduler) else None
+
+
+def steps_of(schedule: lr.LRScheduler) -> int:
+    """With the step that its constructor takes."""
+    return schedule.last_epoch + 1
 
 
 def _peak(schedule: lr.LRScheduler) -> float | None:

@@ -60,7 +60,7 @@ class Sentries:
             if (name, site := self._tracer.sites.here()) in self._sites:
                 self._held.append(Sighting(name, site, inputs, result))
 
-    def hook(self) -> Clue | None:
+    def hook(self) -> Clue:
         """Before a backward call: have each op note whether it is given a finite gradient, and passes one on."""
         self._last, bad = [*self._held], set[tuple[int, bool]]()
         self._held.clear()
@@ -71,17 +71,14 @@ class Sentries:
 
         def clue() -> Suspect:
             found = [place for n, place in enumerate(places) if (n, False) in bad and (n, True) not in bad]
-            return found[-1] if found else Suspect("unknown")
+            return found[-1] if found else self._in_inputs()  # Paddle's relu hides a NaN from the loss
 
-        return clue if places else None
+        return clue
 
     def in_loss(self) -> Suspect:
         """After `hook`, and before the call."""
-        for name, held in self._tracer.sites.variables():
-            stats = tensors.summary(held) if name in self._inputs and isinstance(held, Tensor) else None
-            if stats and held.stop_gradient and (math.isnan(stats[1]) or stats[2] == math.inf):
-                reader, what = self._inputs[name], "NaN" if math.isnan(stats[1]) else "Inf"
-                return Suspect("data", reader.name, reader.site, f"{name!r} holds {what} before {reader.name} reads it")
+        if (found := self._in_inputs()).op:
+            return found
         for each in self._last:
             op = Operation(each.name, [*map(self._observed, each.inputs)], each.site, None, 0)
             if not _is_finite(each.result) and all(map(_is_finite, each.inputs)):
@@ -93,6 +90,14 @@ class Sentries:
     def let_go(self) -> None:
         self._last = []
         self._held.clear()
+
+    def _in_inputs(self) -> Suspect:
+        for name, held in self._tracer.sites.variables():
+            stats = tensors.summary(held) if name in self._inputs and isinstance(held, Tensor) else None
+            if stats and held.stop_gradient and (math.isnan(stats[1]) or stats[2] == math.inf):
+                reader, what = self._inputs[name], "NaN" if math.isnan(stats[1]) else "Inf"
+                return Suspect("data", reader.name, reader.site, f"{name!r} holds {what} before {reader.name} reads it")
+        return Suspect("unknown")
 
     def _observed(self, tensor: Tensor) -> Observed:
         stats = tensors.summary(tensor)

@@ -25,7 +25,7 @@ from ..loop.watcher import Watcher
 from ..records import Header
 from ..sites import Send, Sites
 from .autograd import PaddleAutograd
-from .backend import PaddleBackend, schedule_of
+from .backend import PaddleBackend, schedule_of, steps_of
 from .keeper import keep_one_step
 from .nans import Sentries
 from .recorder import PaddleTracer
@@ -171,7 +171,7 @@ class PaddleAttachment(Attachment):
             used = [clipped.get(id(each), each._grad_ivar()) for each in weights]
             reading.norms, reading.marks = self.backend.gradients(weights, used)
         if schedule := schedule_of(optimizer):
-            self.watcher.census.rescheduled(optimizer, schedule.last_epoch)
+            self.watcher.census.rescheduled(optimizer, steps_of(schedule))
 
     def _scale(self, original: Any, scaler: Any, var: Any) -> Any:
         scaled = self.switch.aside(original, scaler, var)

@@ -28,6 +28,7 @@ _CUTS |= {"__deepcopy__": "copy.deepcopy()", "set_value": "set_value()", "copy_"
 _FLAT = {"round", "floor", "ceil", "trunc", "sign", "rint"}
 _WRITES = {"setitem", "set_value", "set data"}
 _READS_NO_NUMBERS = {"full_like", "empty_like", "shape", "shape64", "numel", "is_empty"}
+_READS_NO_NUMBERS |= {"coalesce_tensor"}  # with which an RNN moves its weights into one buffer
 _MOST_NODES = 400_000
 
 
@@ -39,6 +40,11 @@ class PaddleTracer(Tracer):
         self.touched: list[Tensor] | None = None  # the weights that the running PyLayer has read
         self.converted_at: int | None = None  # where the running to_static function was made
         self._by_node: dict[int, tuple[str, list[Observed]]] = {}  # a node's name and results, by its address
+        self._used: list[Tensor] = []  # Paddle's graph does not keep a weight alive, such as one made in a forward pass
+
+    def next_call(self) -> None:
+        self._used = []
+        super().next_call()
 
     def forget(self) -> None:
         self._by_node = {}
@@ -75,6 +81,8 @@ class PaddleTracer(Tracer):
                 or value.seen.dtype != tensors.dtype_name(tensor)
             ):
                 value = self._leaf(tensor)
+            if is_weight and live and self.recording and paddle.is_grad_enabled():
+                self._used.append(tensor)
         elif node is not None and (value is None or not value.seen.live):
             value = self._from_autograd(tensor, node)
         elif value is None:
@@ -93,7 +101,7 @@ class PaddleTracer(Tracer):
 
     def _read_all(self, name: str, args: Any, kwargs: Any, region: list[Tensor] | None, grad: bool) -> list[Observed]:
         found = [*self.backend.tensors_in(args), *self.backend.tensors_in(kwargs), *(region or ())]
-        if name in _READS_NO_NUMBERS or name.endswith(" grad"):
+        if name.lstrip(LEGACY) in _READS_NO_NUMBERS or name.endswith(" grad"):
             found = []
         elif name == "expand_as":
             found = found[:1]
