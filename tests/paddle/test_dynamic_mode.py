@@ -175,7 +175,7 @@ def test_the_commands_need_only_paddle_and_keep_a_step_that_can_be_toggled(pytho
 def test_a_kept_step_names_a_nan_that_paddles_relu_hides_from_the_loss(python, tmp_path):
     script = SCRIPT.replace("gelu", "relu").replace("    hidden.stop_gradient = True\n", "")
     (tmp_path / "train.py").write_text(script.replace("for step in", "x[3, 1] = float('nan')\nfor step in"))
-    command = [sys.executable, "-m", "framework", "capture", "--python", python, "--format", "json", "train.py"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    arguments = ["capture", "--python", python, "--format", "json", "-o", "kept.stopgrad", "train.py"]
+    done = subprocess.run([sys.executable, "-m", "framework", *arguments], cwd=tmp_path, capture_output=True, text=True)
     (found,) = findings(json.loads(done.stdout))
     assert found["code"] == "nan-gradient" and "'x' holds NaN" in found["help"]
