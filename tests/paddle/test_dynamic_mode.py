@@ -179,3 +179,42 @@ def test_a_kept_step_names_a_nan_that_paddles_relu_hides_from_the_loss(python, t
     done = subprocess.run([sys.executable, "-m", "framework", *arguments], cwd=tmp_path, capture_output=True, text=True)
     (found,) = findings(json.loads(done.stdout))
     assert found["code"] == "nan-gradient" and "'x' holds NaN" in found["help"]
+
+
+def test_watching_keeps_no_graph_alive(python, tmp_path):
+    """A PyLayer's context lives as long as its node. The evaluation's graph is never used."""
+    (tmp_path / "train.py").write_text(
+        """import gc, weakref, paddle
+
+class Mark:
+    alive = weakref.WeakSet()
+
+class Marked(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark = Mark()
+        Mark.alive.add(ctx.mark)
+        return x * 1.5
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 1.5
+
+model, x = paddle.nn.Linear(4, 1), paddle.randn([16, 4])
+optimizer = paddle.optimizer.SGD(0.01, parameters=model.parameters())
+def count():
+    gc.collect()
+    print("alive", len(Mark.alive))
+for batch in range(20):
+    Marked.apply(model(x)).mean()
+count()
+for step in range(20):
+    optimizer.clear_grad()
+    Marked.apply(model(x)).square().mean().backward()
+    optimizer.step()
+count()
+"""
+    )
+    command = [sys.executable, "-m", "framework", "watch", "--python", python, "train.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert re.findall(r"alive (\d+)", done.stdout) == ["0", "0"]

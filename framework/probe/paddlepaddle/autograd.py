@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from paddle import Tensor
 
 from ..loop.autograd import Autograd, BackwardRun, Clue, Write, first_write_after
-from ..loop.tracer import Tracer
 from ..origins import Suspect
 from ..records import Failure
 from ..tape import Observed, Operation, history
 from .nans import Sentries
-from .tensors import is_leaf_node, node_of, nodes_behind
+from .recorder import PaddleTracer
+from .tensors import grad_fn, is_leaf_node, node_of, nodes_behind
 
 _MOST_COUNTED = 5000
 _SAVE_NOTHING = {"scale", "assign", "clone", "transpose", "copy_to", "contiguous", "split", "split_with_num"}
@@ -21,14 +21,14 @@ _SCALES = {"add", "subtract", "multiply", "divide"}  # if the other operand is a
 
 
 class PaddleAutograd(Autograd):
-    def __init__(self, tracer: Tracer, sentries: Sentries) -> None:
+    def __init__(self, tracer: PaddleTracer, sentries: Sentries) -> None:
         self._tracer, self._sentries = tracer, sentries
 
     def look_behind(self, call: BackwardRun) -> None:
         call.nodes = [*nodes_behind([*map(node_of, call.losses)])]
 
     def serves_others(self, call: BackwardRun) -> bool:
-        nodes = (tensor.grad_fn for tensor, _ in self._tracer.census.numbers.items())
+        nodes = (grad_fn(tensor) for tensor, _ in self._tracer.census.numbers.items())
         weights = {node.node_ptr() for node in nodes if node is not None}
         return any(is_leaf_node(node) and node.node_ptr() not in weights for node in call.nodes)
 
@@ -43,6 +43,7 @@ class PaddleAutograd(Autograd):
         return ops
 
     def learn(self, call: BackwardRun) -> None:
+        self._tracer.spent += call.nodes
         self._sentries.learn(call.traced.ops if call.traced else [])
 
     def clue(self, call: BackwardRun) -> Clue | None:

@@ -17,7 +17,7 @@ from ..records import SeenValue
 from ..tape import Observed, Operation, Storage, history
 from . import signatures, tensors
 from .interception import LEGACY, OPERATOR, REFLECTED, SILENT
-from .tensors import node_of
+from .tensors import grad_fn, node_of
 
 if TYPE_CHECKING:
     from .keeper import Keeper
@@ -40,6 +40,7 @@ class PaddleTracer(Tracer):
         self.touched: list[Tensor] | None = None  # the weights that the running PyLayer has read
         self.converted_at: int | None = None  # where the running to_static function was made
         self._by_node: dict[int, tuple[str, list[Observed]]] = {}  # a node's name and results, by its address
+        self.spent: list[Any] = []  # held, so that no later node takes the address of one
         self._used: list[Tensor] = []  # Paddle's graph does not keep a weight alive, such as one made in a forward pass
 
     def next_call(self) -> None:
@@ -47,7 +48,7 @@ class PaddleTracer(Tracer):
         super().next_call()
 
     def forget(self) -> None:
-        self._by_node = {}
+        self._by_node, self.spent = {}, []
         super().forget()
 
     def call(self, name: str, func: Any, args: Any, kwargs: Any, region: list[Tensor] | None = None) -> Any:
@@ -272,8 +273,8 @@ class PaddleTracer(Tracer):
     def _known_behind(self, nodes: list[Any], op: Operation) -> list[Observed]:
         """The values and the leaves that autograd connects these nodes to. The nodes between are `op`'s."""
         candidates = (tensor for tensor, _ in (*self.values.items(), *self.census.numbers.items()))
-        live = (each for each in candidates if not each.stop_gradient and each.grad_fn is not None)
-        leaves = {each.grad_fn.node_ptr(): each for each in live if node_of(each) is None}
+        live = (each for each in candidates if not each.stop_gradient and grad_fn(each) is not None)
+        leaves = {grad_fn(each).node_ptr(): each for each in live if node_of(each) is None}
         found: dict[Observed, None] = {}
         pending = [node for node in nodes if node is not None]
         seen = {node.node_ptr() for node in pending}

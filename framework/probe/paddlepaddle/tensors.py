@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -83,9 +85,20 @@ def digest(tensor: Tensor) -> int:
     return int(numbers.view(f"i{min(numbers.itemsize, 4)}").sum(dtype=np.int32))
 
 
+def grad_fn(tensor: Tensor) -> Any:
+    """Paddle's getter takes one reference too many at each read, which would keep the whole graph alive for good."""
+    if (node := tensor.grad_fn) is None:
+        return None
+    before = sys.getrefcount(node)
+    if tensor.grad_fn is node and sys.getrefcount(node) == before + 1:
+        for _read in range(2):
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
+    return node
+
+
 def node_of(tensor: Tensor) -> Any:
     """The node that made it, if autograd would go on through one."""
-    node = None if tensor.stop_gradient else tensor.grad_fn
+    node = None if tensor.stop_gradient else grad_fn(tensor)
     return None if node is None or is_leaf_node(node) else node
 
 
