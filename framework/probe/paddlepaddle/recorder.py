@@ -17,7 +17,7 @@ from ..records import SeenValue
 from ..tape import Observed, Operation, Storage, history
 from . import signatures, tensors
 from .interception import LEGACY, OPERATOR, REFLECTED, SILENT
-from .tensors import grad_fn, node_of
+from .tensors import grad_fn, is_leaf_node, node_of
 
 if TYPE_CHECKING:
     from .keeper import Keeper
@@ -273,8 +273,8 @@ class PaddleTracer(Tracer):
     def _known_behind(self, nodes: list[Any], op: Operation) -> list[Observed]:
         """The values and the leaves that autograd connects these nodes to. The nodes between are `op`'s."""
         candidates = (tensor for tensor, _ in (*self.values.items(), *self.census.numbers.items()))
-        live = (each for each in candidates if not each.stop_gradient and grad_fn(each) is not None)
-        leaves = {grad_fn(each).node_ptr(): each for each in live if node_of(each) is None}
+        live = ((grad_fn(each), each) for each in candidates if not each.stop_gradient)
+        leaves = {node.node_ptr(): each for node, each in live if node is not None and is_leaf_node(node)}
         found: dict[Observed, None] = {}
         pending = [node for node in nodes if node is not None]
         seen = {node.node_ptr() for node in pending}
