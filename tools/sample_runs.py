@@ -26,6 +26,7 @@ def _without_local_paths(path: Path) -> None:
             line.file = PurePath(line.file).name
         if site.library:
             site.library.file = site.library.file.rpartition("site-packages/")[2]
+    tables.header.folder = ""
     tables.sources = {PurePath(file).name: text for file, text in tables.sources.items()}
     path.write_bytes(run_file.pack(run_file.rank_members(rank)))
 

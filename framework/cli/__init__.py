@@ -18,6 +18,7 @@ from framework.ir import EnforceNotMet
 COMMANDS = {
     "app": "open the debugger in a browser",
     "watch": "run a PyTorch or Paddle script, and say why it does not learn",
+    "fix": "find a patch to a script's source, and try it on a copy",
     "check": "say which parameters will not learn, and why",
     "run": "run one forward and backward step, and save the gradients",
     "draw": "draw the graph as SVG, DOT or an HTML report",

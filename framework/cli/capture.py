@@ -10,10 +10,11 @@ import os
 import shlex
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from framework import formats
 from framework.cli.inputs import ProgressLine, add_gate_arguments, counting_number, print_report
-from framework.diagnostics import Report, diagnose
+from framework.diagnostics import Report, diagnose, patches
 from framework.diagnostics.rule import matching_codes
 from framework.diagnostics.text import printable
 from framework.formats import saved
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # Checked first, since the script may run for minutes, and may change the working directory.
-    output = os.path.abspath(args.output)
+    output, folder = os.path.abspath(args.output), os.getcwd()
     if not os.path.isdir(os.path.dirname(output)):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), args.output)
     if os.path.exists(output) and os.path.samefile(output, args.script):
@@ -58,15 +59,20 @@ def run(args: argparse.Namespace) -> int:
     )
     with ProgressLine() as progress:
         report = raised or diagnose(program, progress=progress).ignoring(args.ignore)
+    stored = {file: Path(file).read_bytes() for file in program.sources if os.path.isfile(file)}
+    report = patches.suggested(report, stored, program.dialect.wording.terms, folder, _command(args))
     print_report(report, args.format, args.script)
     return int(report.fails(args.strict))
+
+
+def _command(args: argparse.Namespace) -> list[str]:
+    return [*(["--python", args.python] if args.python else []), args.script, *args.arguments]
 
 
 def _in_its_own_process(args: argparse.Namespace) -> tuple[Program, Report | None]:
     """If the backward call itself fails, which only Paddle's is let run to find out, the run's report says why."""
     open(args.script, "rb").close()
-    command = [*(["--python", args.python] if args.python else []), args.script, *args.arguments]
-    script = Script(args.script, False, args.arguments, command, 0, 1, None, None, False, args.step)
+    script = Script(args.script, False, args.arguments, _command(args), capture=args.step)
     collector = Collector(None, lambda found: None, args.ignore)
     watch_script(find_python(args.python), script, collector, True, None if args.format == "text" else 2)
     header, failures = collector.rank.tables.header, collector.rank.tables.failures

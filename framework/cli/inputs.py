@@ -44,7 +44,11 @@ def add_gate_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--strict", action="store_true", help="exit 1 on a warning too")
     add("--format", choices=["text", "json", "sarif"], default="text")
-    add(
+    add_ignore_argument(parser)
+
+
+def add_ignore_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--ignore",
         metavar="CODE[:NAME]",
         action="append",

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -12,11 +15,22 @@ def write_file(path: str, content: bytes) -> None:
     target = Path(path)
     if target.exists() and not target.is_file():  # such as /dev/stdout; a folder fails here with its own message
         target.write_bytes(content)
-        return
-    target = target.resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            Path(scratch, "part").write_bytes(content)
-            os.replace(Path(scratch, "part"), target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None
+    else:
+        write_files({path: content})
+
+
+def write_files(contents: Mapping[str, bytes]) -> None:
+    """None is replaced until all are written. A file keeps its mode, and a link stays one."""
+    with contextlib.ExitStack() as stack:
+        parts = {}
+        for path, content in contents.items():
+            target = Path(path).resolve()
+            try:
+                part = parts[target] = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=target.parent)), "part")
+                part.write_bytes(content)
+                if target.exists():
+                    shutil.copymode(target, part)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, path) from None
+        for target, part in parts.items():
+            os.replace(part, target)

@@ -3,54 +3,40 @@
 from __future__ import annotations
 
 import argparse
-import os
 import shlex
 import sys
+from dataclasses import replace
 
+from framework.cli import scripts
 from framework.cli.inputs import add_gate_arguments, counting_number, print_report
-from framework.diagnostics.rule import matching_codes
 from framework.diagnostics.text import printable
 from framework.ir import InvalidArgumentError
 from framework.watching.collector import Collector
 from framework.watching.in_process import announce, rank_in_job
-from framework.watching.process import Script, find_python, watch_script, whole_job
+from framework.watching.process import watch_script, whole_job
 from framework.watching.store import RunStore
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="RUN", help="where to save the run, such as run.stopgrad")
-    add("--python", metavar="PATH", help="the script's own Python; it needs only numpy, and torch or Paddle")
     add("--steps", metavar="N", type=counting_number, help="end the script after N optimizer steps")
     add("--fail-fast", action="store_true", help="end it at the first error, before the update")
     add("--tensors", action="store_true", help="keep the first step's tensors, to toggle and re-run it in the app")
     add("--trace", metavar="STEP", type=counting_number, help="also record every op of this step")
     add_gate_arguments(parser)
-    add("-m", dest="module", metavar="MODULE", nargs=argparse.REMAINDER, help="run a module, as python -m does")
-    add("script", metavar="SCRIPT.py [ARGS]", nargs=argparse.REMAINDER, help="what follows the script is passed to it")
+    scripts.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    given = [*args.module, *args.script] if args.module else args.script[args.script[:1] == ["--"] :]
-    if not given:
-        raise InvalidArgumentError("Name what to run: stopgrad watch train.py, or stopgrad watch -m MODULE.")
-    if os.name == "nt":
-        raise InvalidArgumentError("On Windows, put `with stopgrad.watch():` around the training instead.")
-    if not args.module:
-        open(given[0], "rb").close()
-    python = find_python(args.python)
+    python, script = scripts.read_script(args)
     if args.tensors and not args.output:
         raise InvalidArgumentError("--tensors keeps them in the run's file: add -o run.stopgrad.")
-    for pattern in args.ignore:
-        matching_codes(pattern.partition(":")[0])
     rank, ranks = rank_in_job()
     store = RunStore(args.output, ranks > 1) if args.output else None
     collector = Collector(store, announce if rank == 0 or store is None else lambda found: None, args.ignore)
     collector.is_ready = False
-    command = [*(["--python", args.python] if args.python else []), *["-m"] * bool(args.module), *given]
-    script = Script(
-        given[0], bool(args.module), given[1:], command, rank, ranks, args.steps, args.trace, args.fail_fast
-    )
+    script = replace(script, rank=rank, ranks=ranks, steps=args.steps, trace=args.trace, fail_fast=args.fail_fast)
     watch_script(python, script, collector, args.tensors and rank == 0, None if args.format == "text" else 2)
     is_saved = store is not None and not store.problem
     if is_saved and rank:  # the first rank reports for all
@@ -59,5 +45,5 @@ def run(args: argparse.Namespace) -> int:
     if store:
         saved = store.problem or f"Saved the run as {args.output}. To open it: stopgrad app {shlex.quote(args.output)}"
         print(printable(saved), file=sys.stderr, flush=True)
-    print_report(report, args.format, given[0])
+    print_report(report, args.format, script.target)
     return 2 if store and store.problem else int(report.fails(args.strict))

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from framework.ir import OpRef, Source, words
+from framework.patching.code import Remedy
+from framework.patching.patch import Patch
 
 Severity = Literal["error", "warning", "note"]
 NO_GRADIENT = ("loss-has-no-gradient", "gradient-blocked", "non-differentiable")
@@ -77,6 +79,8 @@ class Diagnostic:
     related: list[Related] = field(default_factory=list)
     step: int | None = None  # in a watched run, the first at which it held
     rank: int | None = None  # and the process, if there were several
+    patch: Patch | None = None  # to the user's source
+    remedies: tuple[Remedy, ...] = field(default=(), compare=False, repr=False)  # what patches are made from
 
     @property
     def place(self) -> str:
@@ -100,6 +104,7 @@ class Diagnostic:
             "related": [*map(asdict, self.related)],
             "step": self.step,
             "rank": self.rank,
+            "patch": self.patch and self.patch.to_dict(),
         }
 
     @classmethod
@@ -115,6 +120,7 @@ class Diagnostic:
             related=[Related(**each) for each in data.get("related", ())],
             step=data.get("step"),
             rank=data.get("rank"),
+            patch=Patch.from_dict(data["patch"]) if data.get("patch") else None,
         )
 
 

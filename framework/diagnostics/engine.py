@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from framework.backward.graph import Graph
+from framework.diagnostics import patches
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Thresholds
 from framework.diagnostics.doubts import in_better_mode
@@ -70,7 +71,8 @@ def diagnose_graph(
         return diagnose_run(program.run, analysis)
     _check_protos(analysis)
     values = {getattr(name, "name", name): value for name, value in (feed or {}).items()}
-    return Diagnosis(judge(analysis, why_no_run or _measure(analysis, values, device, progress)), analysis)
+    report = judge(analysis, why_no_run or _measure(analysis, values, device, progress))
+    return Diagnosis(patches.of_step(report, program), analysis)
 
 
 def _check_protos(analysis: Analysis) -> None:

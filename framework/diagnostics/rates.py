@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from framework.patching.remedies.rate import ChangeRate
+
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import Place, RunAnalysis
     from framework.measure.history import MeasuredUpdate
@@ -35,6 +37,16 @@ def rate_places(run: RunAnalysis, optimizer: int, scheduled: bool = False) -> tu
     places = [(updater.site, "the optimizer is built here"), (updater.scheduler_site, "the schedule is built here")]
     places = [each for each in (*places[:: -1 if scheduled else 1], (step, "the step")) if each[0] is not None]
     return (places[0][0], places[1:]) if places else (None, [])
+
+
+def rate_change(run: RunAnalysis, optimizer: int, is_too_high: bool) -> ChangeRate:
+    updater, rates = run.tables.updaters.get(optimizer), [each.update.rate for each in run.series[optimizer]]
+    if updater is None:
+        return ChangeRate((run.source(rate_places(run, optimizer)[0]),), (), is_too_high, False)
+    seen = updater.peak, max(filter(None, rates), default=rates[0]), rates[0]
+    places = run.source(updater.site), run.source(updater.scheduler_site)
+    is_adaptive = updater.epsilon is not None
+    return ChangeRate(places, tuple(each for each in seen if each is not None), is_too_high, is_adaptive)
 
 
 def dead_layers(run: RunAnalysis, were_alive: bool = False) -> list[tuple[str, int | None, float, int]]:

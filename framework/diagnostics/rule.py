@@ -13,10 +13,11 @@ from textwrap import dedent
 from typing import Any
 
 from framework.diagnostics.analysis import Analysis, CutOff
-from framework.diagnostics.cuts import CutKind, frontier
+from framework.diagnostics.cuts import Cut, CutKind, frontier
 from framework.diagnostics.diagnostic import Diagnostic, Severity
 from framework.diagnostics.repair import reopen
 from framework.ir import EnforceNotMet, InvalidArgumentError, Operator, OpRef, Source, Variable, words
+from framework.patching.remedies.cuts import Reconnect
 
 Check = Callable[[Analysis], Iterable[Diagnostic]]
 
@@ -95,7 +96,14 @@ def cut_findings(rule: Rule, analysis: Analysis, cut_off: list[CutOff], one: str
             parameters=names,
             fix=fix,
             path=path,
+            remedies=reconnection(cut),
         )
+
+
+def reconnection(cut: Cut) -> tuple[Reconnect, ...]:
+    """For a cut that a statement made."""
+    var = cut.value.var
+    return (Reconnect(var.stopped_by.how, (cut.op.source if cut.op else None, var.source)),) if var.stopped_by else ()
 
 
 def cure(var: Variable) -> str:

@@ -16,7 +16,7 @@ from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic, Related, Thresholds
 from framework.diagnostics.ledger import Ledger
 from framework.formats.run_graph import TracedProgram, source_of, traced_program, weight_names
-from framework.ir import words
+from framework.ir import Source, words
 from framework.measure.history import MeasuredUpdate, Tally
 from framework.measure.watched import RankRun
 from framework.probe.records import BY_HAND, Event, Failure, SeenGraph
@@ -206,6 +206,9 @@ class RunAnalysis:
         ]
         return statistics.median([norm for norm in norms if norm >= 0] or [0.0])
 
+    def source(self, site: int | None) -> Source | None:
+        return source_of(self.tables, site)
+
     def via(self, site: int | None) -> str:
         """The library function that the line calls."""
         return "" if site is None else self.tables.sites[site].via
@@ -272,7 +275,7 @@ class RunAnalysis:
         **fields: Any,
     ) -> Diagnostic:
         names = [self.names[each] for each in sorted(weights)]
-        found = rule.finding(message, source=source_of(self.tables, site), parameters=names, **fields)
+        found = rule.finding(message, source=self.source(site), parameters=names, **fields)
         return replace(found, step=max(step, 1), related=self._related(site, [], related))
 
     def lift(self, found: Diagnostic, iteration: Iteration, related: Iterable[Place] = ()) -> Diagnostic:
@@ -281,7 +284,7 @@ class RunAnalysis:
         places = self._related(op.site if op else None, found.related, related, op.module if op else "")
         advice = found.help.removeprefix("No toggle helps. ")
         message = re.sub("^all ", "All ", found.message)
-        found = replace(found, source=found.source or source_of(self.tables, iteration.seen.site))
+        found = replace(found, source=found.source or self.source(iteration.seen.site))
         return replace(found, message=message, step=iteration.step, fix=None, help=advice, related=places)
 
     def command_to_trace(self, step: int) -> str:
@@ -294,7 +297,7 @@ class RunAnalysis:
     ) -> list[Related]:
         related = [*given]
         for other, label in places:
-            if source := source_of(self.tables, other):
+            if source := self.source(other):
                 related.append(Related(source.file, source.line, label))
         place = self.tables.sites.get(-1 if site is None else site)
         if place and place.lines:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from framework.backward.order import grad_op_types
+from framework.diagnostics import patches
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic, Thresholds
 from framework.diagnostics.judge import Diagnosis
@@ -71,7 +72,7 @@ def judged(run: WatchedRun, thresholds: Thresholds) -> Report:
     """Kept while the run is, since looking at another of its steps does not change it."""
     if run not in _judged or _judged[run][0] != thresholds:
         with reading("the run", "run"):
-            _judged[run] = thresholds, RunJudge(thresholds).report(run)
+            _judged[run] = thresholds, patches.of_run(RunJudge(thresholds).report(run), run)
     return _judged[run][1]
 
 

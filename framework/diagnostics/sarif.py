@@ -10,6 +10,7 @@ from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.report import Report
 from framework.diagnostics.rule import rules
 from framework.diagnostics.text import fix_options
+from framework.patching.patch import Patch
 
 
 def to_sarif(report: Report, file: str) -> dict[str, Any]:
@@ -55,12 +56,27 @@ def _result(diagnostic: Diagnostic, file: str) -> dict[str, Any]:
         "ruleId": diagnostic.code,
         "ruleIndex": [*rules()].index(diagnostic.code),
         "level": diagnostic.severity,
-        # SARIF reads [text](target) in a message as a link.
-        "message": {"text": text.replace("](", "]\\(")},
+        "message": {"text": _plain(text)},
         "locations": [location],
         "properties": {"parameters": diagnostic.parameters, "vars": diagnostic.vars}
         | ({"harmfulFix": fix.harmful} if fix else {}),
-    } | ({"relatedLocations": related} if related else {})
+    } | {key: held for key, held in (("relatedLocations", related), ("fixes", _fixes(diagnostic.patch))) if held}
+
+
+def _fixes(patch: Patch | None) -> list[dict[str, Any]]:
+    if patch is None:
+        return []
+    changes: dict[str, list[dict[str, Any]]] = {}
+    for each in patch.edits:
+        region = {"startLine": each.start, "startColumn": 1, "endLine": each.end, "endColumn": 1}
+        changes.setdefault(each.file, []).append({"deletedRegion": region, "insertedContent": {"text": each.text}})
+    files = [{"artifactLocation": {"uri": _uri(file)}, "replacements": held} for file, held in changes.items()]
+    return [{"description": {"text": _plain(f"{patch.title} ({patch.status})")}, "artifactChanges": files}]
+
+
+def _plain(text: str) -> str:
+    """SARIF reads [text](target) in a message as a link."""
+    return text.replace("](", "]\\(")
 
 
 def _physical(file: str, line: int) -> dict[str, Any]:

@@ -36,10 +36,13 @@ def diagnostic_text(diagnostic: Diagnostic) -> str:
         lines.append(f"   | {diagnostic.source.code}")
     lines += [f"   {line}" for line in diagnostic.detail.splitlines()]
     lines += [f"   {each.file}:{each.line}: {each.label}" for each in diagnostic.related]
-    if fix := diagnostic.fix:
+    if (fix := diagnostic.fix) and not diagnostic.patch:
         lines.append(f"   fix: {fix_options(fix)}   ({fix.effect})")
     if diagnostic.help:
         lines.append(f"   help: {diagnostic.help}")
+    if patch := diagnostic.patch:
+        lines.append(f"   edit: {patch.title} ({patch.status})")
+        lines += [f"     {line}" for line in patch.changed_lines]
     return "\n".join(lines)
 
 

@@ -14,10 +14,10 @@ from framework.formats import archives
 from framework.formats.kinds import RUN_MANIFEST
 from framework.ir import FormatError
 from framework.measure.history import COLUMNS, MeasuredUpdate
-from framework.measure.watched import RankRun, Tables, WatchedRun, reader
+from framework.measure.watched import RankRun, Repair, Tables, WatchedRun, reader
 from framework.probe.records import Update, as_json
 
-STEP = "step.stopgrad"
+STEP, _REPAIR, _PATCHED = "step.stopgrad", "repair.json", "patched/"
 VERSION = 1
 _FLOAT = np.dtype("<f4")
 _NOT_JSON = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|-?Infinity)')
@@ -39,6 +39,11 @@ def rank_members(rank: RankRun) -> dict[str, bytes]:
         text = _NOT_JSON.sub(lambda match: f'"{match[1]}"' if match[1] else match[0], text)
     numbers = (part.astype(_FLOAT).tobytes() for each in history.updates for part in (each.gradient, each.change))
     return {f"{stem}.json": text.encode(), f"{stem}.bin": b"".join(numbers)}
+
+
+def repair_members(repair: Repair, patched: RankRun) -> dict[str, bytes]:
+    members = {_PATCHED + name: content for name, content in rank_members(patched).items()}
+    return members | {_REPAIR: json.dumps(repair, default=as_json).encode()}
 
 
 def pack(members: Mapping[str, bytes]) -> bytes:
@@ -67,7 +72,11 @@ def read_run(members: Mapping[str, bytes]) -> WatchedRun:
     ranks = [_read_rank(json.loads(members[f"{stem}.json"]), members[f"{stem}.bin"]) for stem in stems]
     if not ranks:
         raise FormatError("This run holds no process. Watch the script again.")
-    return WatchedRun(sorted(ranks, key=lambda rank: rank.tables.header.rank), members.get(STEP))
+    run = WatchedRun(sorted(ranks, key=lambda rank: rank.tables.header.rank), members.get(STEP))
+    if _REPAIR in members:
+        patched = _read_rank(json.loads(members[f"{_PATCHED}rank-0.json"]), members[f"{_PATCHED}rank-0.bin"])
+        run.repair, run.patched = reader(Repair)(json.loads(members[_REPAIR])), WatchedRun([patched])
+    return run
 
 
 def _read_rank(data: dict, numbers: bytes) -> RankRun:

@@ -36,14 +36,19 @@ class Terms:
     """What the framework calls the parts of a training loop. `{}` stands for names, or for a dtype."""
 
     library: str
+    package: str
     clear: str  # the optimizer's method
     clear_by_hand: str
+    clear_tensor: str  # as a statement
     update: str  # by hand
     grad: str
     retain: str  # the gradient of a tensor that is no leaf
     frozen_flag: str
     unfreeze: str
     rate: str  # the optimizer's argument
+    rate_position: int  # among its arguments
+    axis: str  # the keyword
+    layer: str  # the class
     clamp: str
     clip_gradients: str
     no_grad: str

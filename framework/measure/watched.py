@@ -40,6 +40,7 @@ class Tables:
     header: Header = field(default_factory=Header)
     sites: dict[int, Site] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
+    originals: dict[str, str] = field(default_factory=dict)  # a character a byte, of those that are not UTF-8 with LF
     weights: dict[int, Weight] = field(default_factory=dict)
     updaters: dict[int, Updater] = field(default_factory=dict)
     layouts: dict[int, list[int]] = field(default_factory=dict)
@@ -55,6 +56,12 @@ class Tables:
     @property
     def dialect(self) -> Dialect:
         return Dialect.named(self.header.dialect)
+
+    @property
+    def contents(self) -> dict[str, bytes]:
+        """The user's files as they were stored."""
+        stored = {file: text.encode("latin-1") for file, text in self.originals.items()}
+        return {file: text.encode(errors="replace") for file, text in self.sources.items()} | stored
 
 
 @dataclass(eq=False)
@@ -93,10 +100,23 @@ class RankRun:
             self.take(table, key, _record_reader(table)(data))
 
 
+@dataclass
+class Repair:
+    """What `stopgrad fix` kept. The changed files are held as they were and as they become, a character a byte."""
+
+    title: str
+    measured: str
+    originals: dict[str, str]
+    contents: dict[str, str]
+    cleared: list[str]  # of the run's findings, each as its code and its place
+
+
 @dataclass(eq=False)
 class WatchedRun:
     ranks: list[RankRun]
     step: bytes | None = None  # the saved form of one step with its tensors
+    repair: Repair | None = None
+    patched: WatchedRun | None = None  # the run with that repair
 
 
 @cache

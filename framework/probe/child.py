@@ -12,6 +12,7 @@ import threading
 import types
 from typing import Any
 
+from . import rehearsal
 from .contest import FRAMEWORKS, Contest
 from .loop.orders import Enough, Orders
 from .records import Header, as_json
@@ -21,13 +22,16 @@ from .sites import STAND_IN, is_ours
 class Wire:
     """To the parent and back. If the parent is gone, the script goes on unwatched."""
 
-    def __init__(self, out: int, back: int) -> None:
+    def __init__(self, out: int, back: int, copy: str) -> None:
+        """`copy` is the folder that stands for the root in a trial. The parent is told the user's own paths."""
+        self._copy = json.dumps(copy)[1:-1]
         self._out, self._back, self._lock, self._pid = out, back, threading.Lock(), os.getpid()
         for descriptor in (out, back):
             os.set_inheritable(descriptor, False)
 
     def send(self, table: str, key: Any, record: Any) -> None:
-        data = memoryview(json.dumps([table, key, record], default=_plain, separators=(",", ":")).encode() + b"\n")
+        text = json.dumps([table, key, record], default=_plain, separators=(",", ":"))
+        data = memoryview((text.replace(self._copy, "") if self._copy else text).encode() + b"\n")
         with self._lock:
             try:
                 while data and os.getpid() == self._pid:
@@ -47,16 +51,19 @@ class Wire:
 
 
 def run(settings: dict[str, Any]) -> None:
-    line, target, is_module = Wire(*settings["pipes"]), settings["target"], settings["is_module"]
+    target, is_module, trial = settings["target"], settings["is_module"], settings["trial"]
+    line = Wire(settings["pipes"][0], settings["pipes"][1], trial["root"] if trial else "")
     sys.argv = [target, *settings["arguments"]]
     sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(target)))
-    header = Header(settings["command"], settings["rank"], settings["ranks"])
+    header = Header(settings["command"], settings["rank"], settings["ranks"], folder=os.getcwd())
     if not any(map(importlib.util.find_spec, FRAMEWORKS)):
         line.refuse("it has neither torch nor paddle")
     own, ask = target.partition(".")[0] if is_module else "", line.should_stop if settings["fail_fast"] else None
     orders = Orders(own, settings["steps"], settings["trace"], ask, line.refuse)
     if settings["tensors"]:
         orders.keep = settings["tensors"], settings["capture"] or 1, bool(settings["capture"])
+    if trial:
+        orders.most_seconds, orders.on_import = trial["seconds"], rehearsal.begin(trial["root"], trial["edited"])
     contest = Contest(line.send, header, orders)
     contest.start()
     line.send("header", None, header)

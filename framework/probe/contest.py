@@ -76,6 +76,8 @@ class Contest:
             self._send(*message) if self._winner is attachment else held.append(message)
 
         self._awaited.discard(name)
+        if self._orders.on_import:
+            self._orders.on_import(name)
         try:
             attachment = _kind(name)(send, copy.deepcopy(self._header), self._orders)
         except (ImportError, RuntimeError) as error:

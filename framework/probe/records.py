@@ -296,6 +296,7 @@ class Header:
     unchecked: dict[str, str] = field(default_factory=dict)  # reasons, by check
     notes: list[str] = field(default_factory=list)
     dialect: str = "torch"
+    folder: str = ""  # the working directory at the start
 
 
 def as_json(record: Any) -> dict[str, Any]:

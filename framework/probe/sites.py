@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import linecache
 import os
@@ -120,7 +121,11 @@ class Sites:
     def _line(self, file: str, number: int, function: str) -> Line:
         if file not in self._files and self.owner(file) == _USER:
             self._files.add(file)
-            self._send("sources", file, "".join(linecache.getlines(file))[:_LONGEST_FILE])
+            text = "".join(linecache.getlines(file))
+            self._send("sources", file, text[:_LONGEST_FILE])
+            with contextlib.suppress(OSError), open(file, "rb") as stored:
+                if (content := stored.read(_LONGEST_FILE)) != text.encode(errors="replace"):
+                    self._send("originals", file, content.decode("latin-1"))
         return Line(file, number, linecache.getline(file, number).strip()[:500], function)
 
 

@@ -27,7 +27,7 @@ class Watch:
     def __init__(self, path: str | os.PathLike[str] | None, trace: int | None) -> None:
         self._trace = trace
         rank, ranks = rank_in_job()
-        self._header = Header([], rank, ranks)
+        self._header = Header([], rank, ranks, folder=os.getcwd())
         self._collector = Collector(None if path is None else RunStore(path, ranks > 1), announce)
         self._collector.take("header", None, self._header)
 

@@ -11,10 +11,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from framework import probe
 from framework.formats import saved
@@ -31,6 +33,16 @@ _WAIT_FOR_RANKS = 20.0  # seconds; torchrun kills what is left 30 s after a rank
 
 
 @dataclass
+class InCopy:
+    """For a trial of `stopgrad fix`. Below `root`, the user's files have the paths that they have below "/"."""
+
+    root: str
+    edited: list[str]
+    seconds: float | None  # of training, after which the script is ended
+    patience: float | None  # the seconds after which it is killed
+
+
+@dataclass
 class Script:
     """What `probe/child.py` is to run, and how."""
 
@@ -38,22 +50,23 @@ class Script:
     is_module: bool
     arguments: list[str]
     command: list[str]  # the words after `stopgrad watch` that name it
-    rank: int
-    ranks: int
-    steps: int | None
-    trace: int | None
-    fail_fast: bool
+    rank: int = 0
+    ranks: int = 1
+    steps: int | None = None
+    trace: int | None = None
+    fail_fast: bool = False
     capture: int | None = None  # the backward call whose tensors are kept, and at which the script is ended
+    trial: InCopy | None = None
 
 
 def find_python(named: str | None) -> str:
     if (python := shutil.which(named or sys.executable)) is None:
         raise InvalidArgumentError(f"--python: there is no program {named}. Name one such as .venv/bin/python.")
-    return python
+    return os.path.abspath(python)
 
 
 def watch_script(python: str, script: Script, collector: Collector, tensors: bool, output: int | None) -> None:
-    """`output` is where the script's standard output goes, if not to ours."""
+    """`output` is where the script's standard output goes, if not to ours. A trial's errors go there too."""
     collector.take("header", None, Header(script.command, script.rank, script.ranks))
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         (messages, theirs), (their_answers, answers) = os.pipe(), os.pipe()
@@ -64,11 +77,12 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
         settings = asdict(script) | {"pipes": [theirs, their_answers], "tensors": str(step) if tensors else ""}
         command = [python, str(Path(probe.__file__).with_name("launch.py")), json.dumps(settings)]
         try:
-            child = subprocess.Popen(command, stdout=output, pass_fds=(theirs, their_answers))
+            options = _apart(script.trial, output) if script.trial else {}
+            child = subprocess.Popen(command, stdout=output, pass_fds=(theirs, their_answers), **options)
         finally:
             os.close(theirs)
             os.close(their_answers)
-        stack.enter_context(_passing_signals(child))
+        stack.enter_context(_killing_trial(child, script.trial.patience) if script.trial else _passing_signals(child))
         has_begun, last_words = False, LastWords()
         for table, key, record in _messages(messages, child, collector):
             if table == "refusal":
@@ -105,6 +119,30 @@ def watch_script(python: str, script: Script, collector: Collector, tensors: boo
         elif step.exists():
             collector.step = step.read_bytes()
         collector.save()
+
+
+def _apart(trial: InCopy, output: int | None) -> dict[str, Any]:
+    folder = trial.root + os.getcwd()
+    variables = {"PYTHONHASHSEED": "0", **os.environ, "PWD": folder, "WANDB_MODE": "disabled", "MPLBACKEND": "Agg"}
+    return {"cwd": folder, "env": variables, "stdin": subprocess.DEVNULL, "stderr": output, "start_new_session": True}
+
+
+@contextlib.contextmanager
+def _killing_trial(child: subprocess.Popen[bytes], patience: float | None) -> Iterator[None]:
+    """With the workers that it has started, when its time is up or we are interrupted."""
+
+    def kill() -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+
+    timer = threading.Timer(patience or threading.TIMEOUT_MAX, kill)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        kill()
+        child.wait()
 
 
 def _note_crash(collector: Collector, failure: Failure, graph: SeenGraph | None, signal_name: str) -> None:

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 # A part may import those on earlier lines, and itself.
 LAYERS = [
     {"ir", "resources", "probe"},
-    {"dialects"},
+    {"dialects", "patching"},
     {"ops"},
     {"backward"},
     {"runtime"},
@@ -23,6 +23,7 @@ LAYERS = [
     {"tracing", "diagnostics"},
     {"timeline"},
     {"view", "teaching", "testing", "watching"},
+    {"fixing"},
     {"workbench", "cli"},
     {"__init__", "__main__"},
 ]

@@ -9,10 +9,11 @@ from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.cuts import Cut, Routes
 from framework.diagnostics.diagnostic import Diagnostic, Related
 from framework.diagnostics.repair import MOST_TRIALS, reopen
-from framework.diagnostics.rule import Rule, cure
+from framework.diagnostics.rule import Rule, cure, reconnection
 from framework.diagnostics.terms import has_several_terms, summands, varying_values
 from framework.ir import GradState, words
 from framework.ops.meaning import Meaning
+from framework.patching.remedies.loop import BackwardOnSum, StepInLoop
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -89,6 +90,7 @@ def _only_the_last(run: RunAnalysis) -> Iterator[Diagnostic]:
                 graph.step,
                 [(graph.site, "the backward call")],
                 help=f"Move {run.say.clear}(), backward() and step() into the loop over the batches.",
+                remedies=(StepInLoop(run.source(last.site), run.source(graph.site)),),
             )
 
 
@@ -118,6 +120,7 @@ def _left_behind(analysis: Analysis) -> Iterator[Diagnostic]:
                 detail="backward() is called on another term alone, and not on the sum",
                 help="Call backward() on the sum.",
                 related=[Related(place.file, place.line, label) for place, label in places if place],
+                remedies=(BackwardOnSum(node.op.source, call),),
             )
 
 
@@ -160,5 +163,6 @@ def _finding(
         help=advice or cure(cut.value.var),
         vars=[*dict.fromkeys([cut.value.name, term.name])],
         fix=fix,
+        remedies=reconnection(cut),
         path=[value.name for value in (*routes.path(start), *analysis.routes.path(term)[1:])],
     )

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from framework.backward.reach import walk
@@ -11,6 +12,7 @@ from framework.diagnostics.repair import try_stopping
 from framework.diagnostics.rule import Rule
 from framework.ir import Source, words
 from framework.ir.capture import EarlierBackward
+from framework.patching.remedies.sharing import Unshare
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -62,7 +64,12 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     if (failure := run.failure(RULE)) is None:
         return
     if (iteration := run.iterations.get(failure.graph or -1)) and (found := iteration.findings(check)):
-        yield run.lift(found[0], iteration)
+        learns = any(run.numbers.get(name) in run.holders for name in _weights_behind(iteration.analysis()))
+        rivals = len(run.tables.updaters) > 1
+        known = (
+            replace(each, learns=learns, has_rivals=rivals) for each in found[0].remedies if isinstance(each, Unshare)
+        )
+        yield run.lift(replace(found[0], remedies=tuple(known)), iteration)
         return
     yield run.finding(
         RULE,
@@ -91,6 +98,17 @@ def _freed_on_the_way(analysis: Analysis) -> set[Value]:
     return {value for value in analysis.reach.intended if _is_freed(value)}
 
 
+def _weights_behind(analysis: Analysis) -> set[str]:
+    return {
+        value.name for value in walk(_freed_on_the_way(analysis), _inputs, analysis.stopped) if value.var.is_parameter
+    }
+
+
+def _lines(values: Iterable[Value]) -> tuple[Source, ...]:
+    ops = (value.producer.op for value in sorted(values, key=lambda value: -value.order) if value.producer)
+    return tuple(dict.fromkeys(op.source for op in ops if op.source))
+
+
 def _finding(
     analysis: Analysis, shared: list[Value], earlier: Source | None, this: Source | None, lines: set[Source | None]
 ) -> Diagnostic:
@@ -115,4 +133,9 @@ def _finding(
         vars=names,
         fix=fix if harmless else None,
         related=[Related(source.file, source.line, label) for source, label in calls if source],
+        remedies=(
+            Unshare(
+                _lines(shared), _lines(walk(shared, _inputs, analysis.stopped)), earlier, this, False, not harmless
+            ),
+        ),
     )

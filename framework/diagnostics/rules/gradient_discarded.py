@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.ledger import Ledger
 from framework.diagnostics.rule import Rule
+from framework.patching.remedies.loop import KeepGradient
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -55,6 +56,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             help="Clipping to 0 leaves nothing: pass a limit such as 1.0."
             if is_clipped
             else f"Move {run.say.clear}() to just after the step. When accumulating, clear only then.",
+            remedies=(KeepGradient(*map(run.source, (site, found[0].backward.site, steps[0].site))),),
         )
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.ledger import Ledger
 from framework.diagnostics.rule import Rule
+from framework.patching.remedies.loop import AddClear
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -51,4 +52,5 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             help=f"Call optimizer.{run.say.clear}() before this step's first backward()."
             if optimizer
             else f"After each update, {run.say.clear_by_hand}.",
+            remedies=(AddClear(run.source(site)),),
         )

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from framework.diagnostics.diagnostic import Diagnostic
-from framework.diagnostics.rates import DEAD, climbs, dead_layers, rate_places, typical_update
+from framework.diagnostics.rates import DEAD, climbs, dead_layers, rate_change, rate_places, typical_update
 from framework.diagnostics.rule import Rule
+from framework.patching.code import Remedy
 from framework.probe.records import FirstNan, Update
 
 if TYPE_CHECKING:
@@ -43,12 +44,13 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         )
         advice = f"Try {run.say.rate}={large.rate / 10:.3g}" if large.rate else "Divide the rate by 10"
         advice += f", with a warm-up or {run.say.clip_gradients}.{run.advice_on_inputs}"
+        remedies: tuple[Remedy, ...] = (rate_change(run, number, True),)
         scale = max((each.scale for each in run.events), default=1)
         if scale > 1 and not any(each.kind == "unscale" for each in run.events):
             site, message = large.site, f"The step uses gradients that a GradScaler has multiplied by {scale:g}"
-            advice = "Call scaler.step(optimizer) and scaler.update() instead."
+            advice, remedies = "Call scaler.step(optimizer) and scaler.update() instead.", ()
         detail = f"step {large.step} changed the weights by {large.size:.0%} of their norm; {evidence}"
-        found = run.finding(RULE, message, site, large.step, related, detail=detail, help=advice)
+        found = run.finding(RULE, message, site, large.step, related, detail=detail, help=advice, remedies=remedies)
         yield replace(found, severity="note") if run.is_one_trial(number) else found
         return
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from framework.diagnostics.diagnostic import Diagnostic
-from framework.diagnostics.rates import NEGLIGIBLE, climbs, rate_places, typical_update
+from framework.diagnostics.rates import NEGLIGIBLE, climbs, rate_change, rate_places, typical_update
 from framework.diagnostics.rule import Rule
 from framework.ir import words
+from framework.patching.code import Remedy
+from framework.patching.remedies.loop import StepSchedule
 from framework.probe.records import Updater
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class _Verdict(NamedTuple):
     advice: str
     may_be_meant: bool = False
     step: int = 1
+    remedies: tuple[Remedy, ...] = ()
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
@@ -57,7 +60,14 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         if verdict:
             site, related = rate_places(run, number, scheduled=bool(updater and updater.scheduler))
             found = run.finding(
-                RULE, verdict.message, site, verdict.step, related, detail=verdict.detail, help=verdict.advice
+                RULE,
+                verdict.message,
+                site,
+                verdict.step,
+                related,
+                detail=verdict.detail,
+                help=verdict.advice,
+                remedies=verdict.remedies,
             )
             yield replace(found, severity="note") if verdict.may_be_meant or run.is_one_trial(number) else found
 
@@ -71,23 +81,25 @@ def _judge(run: RunAnalysis, number: int, updater: Updater) -> _Verdict | None:
     top, peak, (first, last), update = max(rates), updater.peak or 0, run.progress(number), typical_update(series)
     stepped = f"; the {updater.scheduler} was stepped {words.count(updater.scheduler_steps - 1, 'time')}"
     stepped = stepped if updater.scheduler_steps else ""
-    unit = (
-        _LIGHTNING if "lightning" in run.via(series[0].update.site) and updater.scheduler_steps < steps / 2 else _UNIT
-    )
+    is_lightnings = "lightning" in run.via(series[0].update.site) and updater.scheduler_steps < steps / 2
+    is_never_stepped = updater.scheduler_steps == 1 and not is_lightnings
+    unit, raised = _LIGHTNING if is_lightnings else _UNIT, rate_change(run, number, False)
+    stepping = StepSchedule(run.source(series[0].update.site), run.source(updater.scheduler_site))
     is_settled = run.is_complete or not (updater.scheduler or rates[-1] > rates[0])  # no warm-up is still to come
     if top == 0 and (is_settled or steps >= _LONGEST_WAIT):
         detail = f"it is 0 in all of {words.count(steps, 'step')}{stepped}"
-        return _Verdict(
-            "The learning rate is zero throughout", detail, unit if updater.scheduler else f"Raise {run.say.rate}."
-        )
+        advice = unit if updater.scheduler else f"Raise {run.say.rate}."
+        remedy = stepping if is_never_stepped else raised
+        return _Verdict("The learning rate is zero throughout", detail, advice, remedies=(remedy,))
     if not is_settled:
         return None
     rises = rates == sorted(rates) and (rates[-1] > rates[len(rates) // 2] or updater.scheduler_steps <= 1)
     if updater.scheduler and top < peak / 4 and rises:
         detail = f"in {words.count(steps, 'step')} the rate goes from {rates[0]:.3g} to {rates[-1]:.3g}, of {peak:.3g}"
-        if updater.scheduler_steps == 1 and unit is _UNIT:
+        if is_never_stepped:
             message = "The scheduler is never stepped, so the rate stays where its warm-up begins"
-            return _Verdict(message, detail, "Call scheduler.step() after the optimizer's step.", run.learns(weights))
+            advice = "Call scheduler.step() after the optimizer's step."
+            return _Verdict(message, detail, advice, run.learns(weights), remedies=(stepping,))
         return _Verdict("The run ends before the schedule's warm-up does", detail + stepped, unit, run.learns(weights))
     idle = [each.update for each in series if (each.update.rate or 0) <= 1e-3 * top and each.update.size < _TINY_UPDATE]
     if len(idle) > len(series) / 2 and idle[-1] is series[-1].update and "Plateau" not in updater.scheduler:
@@ -101,7 +113,7 @@ def _judge(run: RunAnalysis, number: int, updater: Updater) -> _Verdict | None:
         return _Verdict(f"The schedule keeps the learning rate at {top:.3g}, of {peak:.3g}", detail, advice)
     advice = f"Try {run.say.rate}={max(top * 100, 1e-4):.3g}."
     if not run.learns(weights) and (top <= NEGLIGIBLE or (update < _TINY_UPDATE and top < 1e-4)):
-        return _Verdict(f"The learning rate of {top:.3g} is negligible", detail, advice)
+        return _Verdict(f"The learning rate of {top:.3g} is negligible", detail, advice, remedies=(raised,))
     if hardly_moves and top < 1e-3:
         return _Verdict(f"The learning rate of {top:.3g} suits only fine-tuning", detail, advice, True)
     return None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from framework.backward.reach import walk
 from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
@@ -12,6 +13,7 @@ from framework.diagnostics.operands import before_rearranging, first_input
 from framework.diagnostics.rule import Rule
 from framework.ir import words
 from framework.ops.meaning import Meaning
+from framework.patching.remedies.losses import MatchShapes
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -56,11 +58,24 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
             detail="every sample is paired with every other, and the loss averages over all the pairs",
             help="Give both the same shape, with .squeeze(1) on the one or [:, None] on the other.",
             vars=[each.name for each in operands],
+            remedies=(_matching(analysis, node, shapes, square),) if square not in shapes else (),
         )
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     return run.in_graphs(check)
+
+
+def _matching(analysis: Analysis, node: Node, shapes: list[Shape], square: Shape) -> MatchShapes:
+    column, line = int(len(shapes[1]) > len(shapes[0])), (node.op.type, node.op.source)
+    nth = sum((each.op.type, each.op.source) == line for each in analysis.graph.nodes if each.order < node.order)
+    tables = walk(
+        node.outputs,
+        lambda value: (out for each in value.consumers for out in each.outputs if analysis.shape_of(out) == square),
+    )
+    met = (_unexpanded(value) for table in tables for each in table.consumers for value in each.data)
+    wants_column = any(analysis.shape_of(each) == shapes[column] for each in met)
+    return MatchShapes(node.op.source, words.short_type(node.op), nth, column, wants_column)
 
 
 def _unexpanded(value: Value) -> Value:

@@ -12,6 +12,7 @@ from framework.diagnostics.repair import try_clearing
 from framework.diagnostics.rule import Rule, cut_findings
 from framework.diagnostics.run_cuts import cut_off
 from framework.ir import words
+from framework.patching.remedies.cuts import Unfreeze
 from framework.probe.records import CRASH
 
 if TYPE_CHECKING:
@@ -122,6 +123,7 @@ def _explained(run: RunAnalysis, iteration: Iteration | None, what: str, site: i
             help="Pass is_trainable=True: peft loads an adapter for inference otherwise."
             if is_adapter
             else f"If some should learn, {run.say.unfreeze.format('them')}.",
+            remedies=(Unfreeze(run.source(frozen_at), is_adapter),),
         )
     for found in (
         cut_off(run, check, used & run.trainable, f"gets {_NOTHING}", f"get {_NOTHING}", iteration) if iteration else ()

@@ -12,6 +12,7 @@ from framework.ir import words
 from framework.measure.measurements import NonFinite
 from framework.ops.describe import describe
 from framework.ops.meaning import Meaning
+from framework.patching.remedies.guards import Guard
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -133,6 +134,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         first.weights,
         detail="; ".join(filter(None, [detail.format(op=op or "an op"), origin.evidence])),
         help=advice.format(command=run.command_to_trace(first.step), say=run.say, clamp=run.say.clamp),
+        remedies=(Guard(run.source(origin.site), op),) if origin.cause in ("domain", "derivative") else (),
     )
 
 
@@ -159,4 +161,5 @@ def _finding(analysis: Analysis, origin: NonFinite) -> Diagnostic:
         help=f"No toggle helps. {advice}.",
         vars=op.output_names if op else [],
         parameters=[*origin.parameters],
+        remedies=(Guard(op.source, words.short_type(op).rpartition(".")[2]),) if op and not origin.brought_by else (),
     )

@@ -9,6 +9,7 @@ from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rates import NEGLIGIBLE, typical_update
 from framework.diagnostics.rule import Rule
 from framework.ir import words
+from framework.patching.remedies.loop import AddBackward, AddStep
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -57,13 +58,15 @@ def _no_backward(run: RunAnalysis) -> Iterator[Diagnostic]:
                 weights,
                 detail=f"{words.count(steps, 'step')} found every gradient to be None",
                 help="Call loss.backward() on these weights' loss before optimizer.step().",
+                remedies=(AddBackward(run.source(first.site), run.source(updater.site)),),
             )
         elif run.is_complete and not run.header.backward_calls and run.header.forward_passes >= 3:
             advice = "Call loss.backward() and optimizer.step()."
             if any("lightning" in each.via for each in run.tables.sites.values()):
                 advice += " With automatic_optimization off, Lightning calls neither."
             message = f"{subject}: the model runs in train mode, but there is no backward call and no step"
-            yield run.finding(RULE, message, updater.site, 1, weights=weights, help=advice)
+            remedies = (AddBackward(None, run.source(updater.site)),)
+            yield run.finding(RULE, message, updater.site, 1, weights=weights, help=advice, remedies=remedies)
 
 
 def _no_step(run: RunAnalysis) -> Iterator[Diagnostic]:
@@ -98,22 +101,25 @@ def _never_stepped(run: RunAnalysis, weights: set[int], optimizer: int | None, c
     related = [
         (each.step.site, "this steps another optimizer again") for each in run.ledger.stale[:1] if not each.was_added_to
     ]
+    site, remedies = fed.site if fed else run.header.backward_site, []
     cause = "there is no optimizer, and no update by hand"
     advice = f"Build an optimizer and call its step(), or update in place: {run.say.update}, under {run.say.no_grad}."
     if optimizer is not None:
         updater = run.tables.updaters[optimizer]
         cause = f"step() is never called on the {updater.type} that holds {'them' if len(weights) > 1 else 'it'}"
         advice = "Call that optimizer's step() after this backward()."
+        remedies.append(AddStep(*map(run.source, (site, updater.site, related[0][0] if related else None))))
         related.append((updater.site, "the optimizer is built here"))
     return run.finding(
         RULE,
         f"{run.subject(weights, 'never changes', 'never change')}: {cause}",
-        fed.site if fed else run.header.backward_site,
+        site,
         fed.step if fed else 1,
         related,
         weights,
         detail=f"there was a gradient over {words.count(calls, 'backward call')}, and not one bit changed",
         help=advice,
+        remedies=tuple(remedies),
     )
 
 

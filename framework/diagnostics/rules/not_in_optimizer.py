@@ -9,6 +9,7 @@ from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
 from framework.ir import Program, grad_var_name, words
+from framework.patching.remedies.parameters import AddParameters, LeftOut, Register
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -91,6 +92,8 @@ def _left_out(run: RunAnalysis, group: set[int], stale: set[int]) -> Diagnostic:
     detail = f"nothing changed {'them' if len(group) > 1 else 'it'} in {words.count(run.header.steps, 'step')}"
     advice = "Give the optimizer these parameters, or freeze them if they are to stay fixed."
     is_later = first.made_at is not None and holder.site is not None and first.made_at > holder.site  # sites count up
+    weights = (run.tables.weights[each] for each in sorted(group))
+    made = tuple(dict.fromkeys(LeftOut(run.source(each.made_at), each.model is None) for each in weights))
     if first.hidden_in:
         detail = f"'{first.hidden_in}' calls them, but its parameters() does not list them".replace(
             "'the model'", "the model"
@@ -114,6 +117,11 @@ def _left_out(run: RunAnalysis, group: set[int], stale: set[int]) -> Diagnostic:
         group,
         detail=detail,
         help=advice,
+        remedies=(
+            Register(tuple(each.made for each in made))
+            if first.hidden_in
+            else AddParameters(run.source(holder.site), made, is_later, bool(twin or stale)),
+        ),
     )
 
 

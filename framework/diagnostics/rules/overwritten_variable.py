@@ -8,7 +8,10 @@ from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
 from framework.ir import words
+from framework.ir.capture import Capture
 from framework.ops.meaning import Meaning
+from framework.patching.remedies.in_place import OutOfPlace
+from framework.patching.remedies.sharing import StepLater
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -48,7 +51,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
                 cause = causes.setdefault(str(writer.op.source or writer.op.index), (writer, node, []))
                 cause[2].extend([overwrite.saved] if overwrite.saved in values else [])
     for writer, saver, names in sorted(causes.values(), key=lambda cause: cause[0].order):
-        yield _finding(writer, saver, [*dict.fromkeys(names)])
+        yield _finding(writer, saver, [*dict.fromkeys(names)], analysis.program.capture or Capture())
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
@@ -66,10 +69,15 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         help=advice
         if writer or failure.graph
         else f"{advice} To see which op, run: {run.command_to_trace(failure.step)}",
+        remedies=(
+            StepLater(run.source(failure.writer_site), run.source(failure.op_site), run.source(failure.site))
+            if failure.writer == "step"
+            else OutOfPlace(run.source(failure.writer_site), failure.writer),
+        ),
     )
 
 
-def _finding(writer: Node, saver: Node, names: list[str]) -> Diagnostic:
+def _finding(writer: Node, saver: Node, names: list[str], capture: Capture) -> Diagnostic:
     is_update = writer.info.means(Meaning.UPDATES_WEIGHT)
     name = "The optimizer's step" if is_update else words.short_type(writer.op)
     where = f" at {saver.op.source}" if saver.op.source else ""
@@ -80,4 +88,9 @@ def _finding(writer: Node, saver: Node, names: list[str]) -> Diagnostic:
         detail=f"{words.short_type(saver.op)}{where} saved {words.listing(names[:1]) or 'it'} for its gradient",
         help=f"No toggle helps. {advice}",
         vars=[*names, *writer.op.output_names],
+        remedies=(
+            StepLater(writer.op.source, saver.op.source, capture.backward)
+            if is_update
+            else OutOfPlace(writer.op.source, name),
+        ),
     )

@@ -12,6 +12,7 @@ from framework.diagnostics.rules.dead_gradient import ONE_CLASS
 from framework.ir import words
 from framework.measure.measurements import Stats
 from framework.ops.meaning import Meaning
+from framework.patching.remedies.losses import Normalise, OverClasses, Unsquash
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -69,6 +70,7 @@ def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
             help=removal if applies_it else "Use log_softmax instead.",
             vars=[scores.name],
             related=[Related(place.file, place.line, "the loss")] if place and place != maker.op.source else [],
+            remedies=(Unsquash(maker.op.source, squash, not applies_it),),
         )
     if (
         maker
@@ -79,17 +81,20 @@ def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
         given = maker.op.attrs.get("args", maker.op.attrs)
         if given.get("dim", given.get("axis")) in (0, -2) and len(analysis.shape_of(scores) or ()) == 2:
             message = f"{words.short_type(maker.op)} normalises over the batch, and {name} wants it over the classes"
-            return RULE.finding(message, maker.op, help="Take it over axis 1.", vars=[scores.name])
+            remedies = (OverClasses(maker.op.source),)
+            return RULE.finding(message, maker.op, help="Take it over axis 1.", vars=[scores.name], remedies=remedies)
     is_raw = _is_affine(maker) or (maker is None and before_rearranging(scores).var.is_parameter and stats is not None)
     if applies_it or not (_are_logits(loss, stats, is_raw, wants_logs) if stats else is_raw):
         return None
     missing = "log_softmax" if wants_logs else "softmax" if loss.info.means(Meaning.PICKS_CLASS) else "sigmoid"
+    axis = analysis.program.dialect.class_axis if loss.info.means(Meaning.PICKS_CLASS) else -1
     return RULE.finding(
         f"{name} wants {'log-probabilities' if wants_logs else 'probabilities'}, and is given logits",
         loss.op,
         detail=f"{span}nothing normalises it, so the loss can fall without limit",
         help=f"Apply {missing} first, or use the loss that takes logits.",
         vars=[scores.name],
+        remedies=(Normalise(loss.op.source, missing, None if missing == "sigmoid" else axis),),
     )
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.rule import Rule
 from framework.ir import words
+from framework.patching.remedies.mode import RestoreMode
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -43,5 +44,6 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
             help="Call model.train() after the evaluation."
             if spell.evaluated
             else "Unless that is meant, call model.train().",
+            remedies=(RestoreMode(run.source(spell.site), run.source(run.header.backward_site)),),
         )
         yield found if spell.evaluated else replace(found, severity="note")

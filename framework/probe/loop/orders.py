@@ -19,4 +19,6 @@ class Orders:
     trace_step: int | None = None
     should_stop: Callable[[], bool] | None = None  # under --fail-fast: whether what has been sent holds an error
     refuse: Callable[[str], None] | None = None  # told why a framework cannot be watched, in place of raising
+    most_seconds: float | None = None  # of training, after the first step
+    on_import: Callable[[str], None] | None = None  # told of each framework, before the script uses it
     keep: tuple[str, int, bool] | None = None  # where to save a step's tensors, of which call, and whether to end then

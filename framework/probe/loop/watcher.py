@@ -28,12 +28,14 @@ from .tracer import Tracer
 _BATCH, _PATIENCE = 64, 0.1  # the steps, and the seconds, for which numbers may wait on the device
 _WITHOUT_STEP = 256  # after so many backward calls with no optimizer's step, each counts as one
 _MOST_EVENTS = 2000
+_FEWEST_STEPS = 20  # that a limit of time leaves a run
 
 
 class Watcher:
     def __init__(self, send: Send, header: Header, orders: Orders, tracer: Tracer, autograd: Autograd) -> None:
         self.send, self.header, self.tracer, self._autograd = send, header, tracer, autograd
-        self._most_steps, self._should_stop = orders.most_steps, orders.should_stop
+        self._orders, self._should_stop = orders, orders.should_stop
+        self._first_step_at: float | None = None
         self.sites, self.census, self.backend = tracer.sites, tracer.census, tracer.backend
         self.attention = Attention(orders.trace_step)
         self.on_trace: Callable[[BackwardRun], None] | None = None  # told of each traced call, before it runs
@@ -78,7 +80,7 @@ class Watcher:
     def before_backward(self, call: BackwardRun) -> None:
         attention, loss = self.attention, call.losses[0]
         self._finish_by_hand()
-        if self._most_steps is not None and self.header.steps >= self._most_steps:
+        if self._has_enough():
             raise Enough
         if self.scaled and self.scaled[0] == id(loss):
             _, loss, call.scale = self.scaled
@@ -200,7 +202,7 @@ class Watcher:
             self.event(Event("step", header.steps, update.site, update.optimizer, before=used))
             self._step_writes |= dict.fromkeys(reading.panel.numbers, (next(self.tracer.clock), "step", update.site))
         self._after_update(self.backend.is_on_host(weights[0]))
-        if self._most_steps is not None and header.steps >= self._most_steps and not in_backward:
+        if not in_backward and self._has_enough():
             raise Enough
 
     def step_skipped(self) -> None:
@@ -253,6 +255,14 @@ class Watcher:
         if self.census.overflowed:
             self.header.unchecked["some weights"] = f"only the first {len(self.census.weights):,} were followed"
         self.flush()
+
+    def _has_enough(self) -> bool:
+        steps, seconds = self._orders.most_steps, self._orders.most_seconds
+        if seconds is not None and self.header.steps:
+            self._first_step_at = self._first_step_at or time.monotonic()
+            if self.header.steps >= _FEWEST_STEPS and time.monotonic() > self._first_step_at + seconds:
+                return True
+        return steps is not None and self.header.steps >= steps
 
     def _after_update(self, reading_is_free: bool) -> None:
         if self.header.steps >= self._next_snapshot:

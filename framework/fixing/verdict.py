@@ -1,0 +1,153 @@
+"""Whether a run with a patch is better than the run without it."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from framework.diagnostics.diagnostic import Diagnostic
+from framework.fixing.trials import Trial
+from framework.ir import words
+
+_SLACK = 0.1  # the part of its fall that a loss may give back
+_FEWEST = 10  # steps from which a loss has a course
+
+
+class Objection(NamedTuple):
+    reason: str
+    may_be_another_fault: bool = False  # which the first one hid, and a further patch may cure
+
+
+@dataclass(frozen=True)
+class Course:
+    """One optimizer's loss. `start` and `end` are medians, and `noise` is about twice the error of `end`."""
+
+    first: float
+    start: float
+    end: float
+    noise: float
+    steps: int
+    is_finite: bool
+
+    @classmethod
+    def of(cls, losses: list[float]) -> Course:
+        finite = [each for each in losses if math.isfinite(each)] or [math.nan]
+        last = finite[-min(max(len(finite) // 5, 1), 50) :]
+        jitter = statistics.median([abs(a - b) for a, b in zip(last, last[1:], strict=False)] or [0.0])
+        start = statistics.median(finite[: min(max(len(finite) // 20, 1), 5)])
+        noise = 3 * jitter / math.sqrt(len(last))
+        return cls(losses[0], start, statistics.median(last), noise, len(losses), all(map(math.isfinite, losses)))
+
+    @property
+    def fall(self) -> float:
+        return max(self.first, self.start) - self.end
+
+    def __str__(self) -> str:
+        end = words.number_text(self.end, 3) if self.is_finite else "NaN or infinity"
+        return f"from {words.number_text(self.first, 3)} to {end}"
+
+
+def courses(trial: Trial) -> dict[frozenset[str], Course]:
+    """By the names of the optimizer's weights, which tell it from the others in every run."""
+    run, found = trial.analysis, {}
+    for number, series in run.series.items():
+        if losses := run.losses(number):
+            weights = run.tables.layouts[series[-1].update.layout]
+            found[frozenset(run.names[each] for each in weights)] = Course.of(losses)
+    return found
+
+
+def objection(
+    before: Trial, after: Trial, finding: Diagnostic, changes_loss: bool, must_fall: bool
+) -> Objection | None:
+    """Why the patch that makes `after` is no repair for the finding."""
+    cause, new = before.cause(finding), after.beyond(before)
+    if after.has_failed and not new and _failure(after) != _failure(before) and cause not in after.causes:
+        return Objection(f"the script fails: {_failure(after)}")
+    if after.causes.count(cause) >= before.causes.count(cause):
+        return Objection(f"{finding.code} stays")
+    if new:
+        return Objection(f"it brings {new[0].code}: {new[0].message}", True)
+    if after.has_failed and (not before.has_failed or after.analysis.header.steps < before.analysis.header.steps):
+        return Objection(f"the script fails: {_failure(after)}")
+    if after.rank.tables.nans or not all(each.is_finite for each in courses(after).values()):
+        return Objection("the loss or a gradient is not finite", True)
+    return _stops_training(before, after, finding) or _is_worse(before, after, finding, changes_loss, must_fall)
+
+
+def is_better(one: Trial, other: Trial, finding: Diagnostic, before: Trial) -> bool:
+    """Clearly so, of two values in a search."""
+    pairs = zip(_judged(one, finding, before), _judged(other, finding, before), strict=False)
+    return any(a.end < b.end - max(a.noise + b.noise, _SLACK / 2 * b.fall) for (_, a), (_, b) in pairs)
+
+
+def measured(trial: Trial) -> str:
+    """The run in one line."""
+    run, losses = trial.analysis, [*courses(trial).values()]
+    parts = [words.count(run.header.steps, "step")]
+    parts += [f"loss {' and '.join(map(str, losses[:3]))}"] * bool(losses)
+    parts.append(
+        f"{len(_moving(trial))} of {words.count(len(run.trainable - run.fleeting), 'trainable parameter')} change"
+    )
+    parts += [f"then {_failure(trial)}"] * trial.has_failed
+    codes = ", ".join(each.code for each in trial.report.findings)
+    return f"{', '.join(parts)}; {codes or 'no finding'}"
+
+
+def _failure(trial: Trial) -> str:
+    failures, header = trial.rank.tables.failures, trial.rank.tables.header
+    if not trial.has_failed:
+        return ""
+    return f"{failures[0].type}: {failures[0].headline[:90]}" if failures else header.exit
+
+
+def _moving(trial: Trial) -> set[str]:
+    """Not by weight decay or momentum alone."""
+    run = trial.analysis
+    return {run.names[each] for each in run.changed - run.fleeting if run.tally[each].nonzero}
+
+
+def _stops_training(before: Trial, after: Trial, finding: Diagnostic) -> Objection | None:
+    run, moving = after.analysis, _moving(after)
+    # A weight may go by another name once its module is registered.
+    lost = sorted(name for name in _moving(before) - moving if name in run.numbers)
+    if lost or len(moving) < len(_moving(before)):
+        said = words.subject(lost, "changes", "change") + " no more" if lost else "fewer parameters change"
+        return Objection(f"it stops training: {said}")
+    if not moving and not after.report.findings:
+        return Objection("it stops training: no parameter changes")
+    named = [run.numbers[name] for name in finding.parameters if name in run.numbers]
+    if named and run.had_gradient.isdisjoint(named) and not after.report.findings:
+        return Objection(f"it stops training: {run.subject(named, 'gets', 'get')} no gradient")
+    return None
+
+
+def _judged(trial: Trial, finding: Diagnostic, before: Trial) -> list[tuple[frozenset[str], Course]]:
+    """Of several optimizers, those that the finding is about: an adversary's loss rightly rises with a repair."""
+    run, everyone = before.analysis, [*courses(trial).items()]
+    named = {*finding.parameters}
+    for updater in run.tables.updaters.values() if not named and finding.source else ():
+        built = run.source(updater.site)
+        if built and finding.source and (built.file, built.line) == (finding.source.file, finding.source.line):
+            named.update(run.names[each] for each in updater.weights)
+    return [pair for pair in everyone if pair[0] & named] or everyone
+
+
+def _is_worse(
+    before: Trial, after: Trial, finding: Diagnostic, changes_loss: bool, must_fall: bool
+) -> Objection | None:
+    earlier, reasons = courses(before), []
+    judged = [pair for pair in _judged(after, finding, before) if pair[1].steps >= _FEWEST or must_fall]
+    for names, now in judged:
+        was = next((course for others, course in earlier.items() if others & names), None)
+        is_whole = was and was.is_finite and was.steps >= _FEWEST and not (before.has_failed and not after.has_failed)
+        if must_fall and now.fall <= now.noise + 0.02 * abs(now.start) and len(courses(after)) == 1:
+            reasons.append(f"it merely stops training: the loss goes {now}")
+        elif was and is_whole and not changes_loss:
+            if now.end > was.end + _SLACK * abs(was.fall) + was.noise + now.noise:
+                reasons.append(f"the loss is worse: it goes {now}, and without it {was}")
+        elif changes_loss and -now.fall > _SLACK * abs(now.start) + 2 * now.noise and not after.report.findings:
+            reasons.append(f"the loss rises, {now}")
+    return Objection(reasons[0]) if reasons and len(reasons) == len(judged) else None

@@ -1,0 +1,1 @@
+"""Edits to the user's source. A rule names a remedy, and the remedy finds the ranges to replace."""

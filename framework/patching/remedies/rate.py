@@ -1,0 +1,137 @@
+"""Other learning rates, written where the number is."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from framework.ir import Source
+from framework.patching import rewriting, syntax
+from framework.patching.code import Candidate, Code, frames
+from framework.patching.syntax import name_of
+
+_KEYWORDS = ("lr", "learning_rate", "max_lr", "max_learning_rate", "end_lr")
+_LIKE_A_RATE = re.compile(r"(^|_)lr($|_)|rate|^eta$|^alpha$|step_size", re.I)
+_MOST_HOPS = 4
+
+
+@dataclass(frozen=True)
+class ChangeRate:
+    """`places` build the optimizer and its schedule. `seen` are rates that the run had, the main one first."""
+
+    places: tuple[Source | None, ...]
+    seen: tuple[float, ...]
+    is_too_high: bool
+    is_adaptive: bool
+
+    def candidates(self, code: Code) -> Iterator[Candidate]:
+        given = [each for place in self.places for each in self._arguments(code, place)]
+        literals = [each for node in given for each in _literals(code, node, frames(self.places[0]), _MOST_HOPS)]
+        if not given:  # a library builds the optimizer, from settings
+            literals = [each for each in code.everywhere(ast.Constant) if _LIKE_A_RATE.search(_label(code, each))]
+        literals = [each for each in dict.fromkeys(literals) if syntax.number(each) is not None]
+        matching = [each for each in literals if any(math.isclose(_value(each), r, rel_tol=1e-5) for r in self.seen)]
+        chosen = [each for each in matching if _value(each) == _value(matching[0])] if self.seen else literals[:1]
+        rate = _value(chosen[0]) if chosen else self.seen[0] if self.seen else None
+        for new in self._ladder(rate) if rate is not None else ():
+            title = f"{'Lower' if self.is_too_high else 'Raise'} the learning rate from {rate:.3g} to {new:.3g}"
+            if chosen:
+                changes = [each for node in chosen for each in rewriting.replace(code, node, _literal(code, node, new))]
+            elif given and rate:
+                factor = f"/ {rate / new:.3g}" if self.is_too_high else f"* {new / rate:.3g}"
+                changes = rewriting.add_to(code, given[0], factor)
+            else:
+                changes = rewriting.replace(code, given[0], f"{new:.3g}") if given else []
+            yield Candidate(title, changes, is_searched=True)
+
+    def _ladder(self, rate: float) -> list[float]:
+        """The search climbs it until the loss stops improving. The last rungs are for when the first all fail."""
+        if self.is_too_high:
+            usual = 0.1 if self.is_adaptive else 1
+            start = rate / 10 ** max(math.ceil(math.log10(rate / usual) - 1e-9), 1) if rate > 0 else 0
+            return [start, start / 10, start / 100, start / 1000, rate / 3] if start else []
+        rungs = (1e-3, 1e-2, 1e-1, 1e-4, 1e-5) if self.is_adaptive else (1e-2, 1e-1, 1.0, 1e-3, 1e-4)
+        return [each for each in rungs if each > rate]
+
+    def _arguments(self, code: Code, place: Source | None) -> list[ast.expr]:
+        calls = [each for each in code.nodes_at(place, ast.Call) if name_of(each)[:1].isupper()]
+        found = [
+            each
+            for call in calls
+            if (each := _rate_of(call, code.say.rate_position if place is self.places[0] else None))
+        ]
+        for table in code.nodes_at(place, ast.Dict):
+            found += [value for value in table.values if _label(code, value) in _KEYWORDS]
+        for product in () if found or self.seen else code.nodes_at(place, ast.BinOp):  # an update by hand
+            if isinstance(product.op, ast.Mult):
+                found += [each for each in (product.left, product.right) if "grad" not in ast.unparse(each)]
+        return found
+
+
+def _rate_of(call: ast.Call, position: int | None) -> ast.expr | None:
+    return syntax.argument(call, None, *_KEYWORDS) or syntax.argument(call, position)
+
+
+def _literals(code: Code, node: ast.expr, callers: list[Source], hops: int) -> Iterator[ast.expr]:
+    """The numbers that it may come from, by way of names, settings, defaults and arguments."""
+    if isinstance(node, ast.Constant):
+        yield node
+    elif hops and isinstance(node, ast.Call):
+        for part in (*node.args, *(each.value for each in node.keywords)):
+            yield from _literals(code, part, callers, hops - 1)
+    elif hops and (name := name_of(node)):
+        values = [each for each in code.everywhere(ast.expr) if _label(code, each) == name]
+        function = code.scope(node)
+        parameters = [each.arg for each in function.args.args] if isinstance(function, ast.FunctionDef) else []
+        if name in parameters:
+            called = (function.name, getattr(code.parent(function), "name", ""))
+            calls = (call for frame in callers for call in code.calls_at(frame, *called))
+            position = parameters.index(name) - (parameters[0] == "self")
+            values = [*filter(None, (syntax.argument(call, position, name) for call in calls))] or values
+        for value in values:
+            yield from _literals(code, value, callers, hops - 1)
+
+
+def _label(code: Code, node: ast.expr) -> str:
+    """The name that this value is given to."""
+    parent = code.parent(node)
+    match parent:
+        case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=value) if value is node:
+            return name_of(target)
+        case ast.Tuple(elts=values):
+            match code.parent(parent):
+                case ast.Assign(targets=[ast.Tuple(elts=targets)]) if (
+                    len(targets) == len(values) and targets is not values
+                ):
+                    return name_of(targets[values.index(node)])
+        case ast.keyword(arg="default"):
+            options = [
+                each.value for each in getattr(code.parent(parent), "args", ()) if isinstance(each, ast.Constant)
+            ]
+            long = [each for each in options if str(each).startswith("--")] or options or [""]
+            return str(long[0]).lstrip("-").replace("-", "_")
+        case ast.keyword(arg=str(name)):
+            return name
+        case ast.Dict(keys=keys, values=values) if node in values:
+            key = keys[values.index(node)]
+            return str(key.value) if isinstance(key, ast.Constant) else ""
+        case ast.arguments(args=names, defaults=defaults) if node in defaults:
+            return [*parent.posonlyargs, *names][defaults.index(node) - len(defaults)].arg
+        case ast.arguments(kwonlyargs=names, kw_defaults=given) if node in given:
+            return names[given.index(node)].arg
+    return ""
+
+
+def _value(literal: ast.expr) -> float:
+    return syntax.number(literal) or 0.0
+
+
+def _literal(code: Code, old: ast.expr, rate: float) -> str:
+    """In the notation of the old one."""
+    if "e" in code.text(old).lower() and rate < 0.1 or rate < 1e-4:
+        mantissa, exponent = f"{rate:.2e}".split("e")
+        return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
+    return repr(float(f"{rate:.3g}"))
