@@ -8,7 +8,7 @@ import streamlit as st
 
 from framework import Diagnostic, Report
 from framework.workbench import Fix, Workbench, find_rule, printable, summary, watched, what_if_notes, words
-from panels import markup, parameters, session, values, variables
+from panels import markup, parameters, patch, session, values, variables
 from panels.markup import Html, paragraph, tag
 
 PAGE = 8
@@ -49,6 +49,10 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
     if diagnostic.place:
         line = f"\n{diagnostic.source.code}" if diagnostic.source and diagnostic.source.code else ""
         parts.append(tag("pre", diagnostic.place, line))
+    if diagnostic.patch:  # before the details, which may fill the panel
+        markup.show(*parts, style="finding")
+        patch.show(bench, index, diagnostic.patch)
+        parts = []
     related = [f"{each.file}:{each.line}: {each.label}" for each in diagnostic.related]
     parts += [paragraph(text) for text in (diagnostic.detail, *related, diagnostic.help) if text]
     markup.show(*parts, *([_consequence(bench, fix)] if fix else []), style="finding")

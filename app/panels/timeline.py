@@ -7,7 +7,7 @@ from typing import Any
 
 import streamlit as st
 
-from framework.workbench import MEASURES, Timeline, Workbench, assets, lessons, watched
+from framework.workbench import MEASURES, PATCHED, Timeline, Workbench, assets, lessons, watched
 from panels import markup, served, session
 
 _SCRIPT = markup.script("timeline.js")
@@ -49,7 +49,8 @@ def _others(bench: Workbench) -> list[list[str]]:
         if entry.bench and entry.bench.original.run and entry.bench is not bench and not entry.bench.lesson
     ]
     samples = (each for each in lessons().values() if each.group == "Run" and each is not bench.lesson)
-    return runs + [[each.name, each.label] for each in samples]
+    own = [[PATCHED, "the patched run"]] * watched.has_patched_run(bench)
+    return own + runs + [[each.name, each.label] for each in samples]
 
 
 def _other(name: str) -> Workbench | None:

@@ -92,10 +92,13 @@ def _show_step(step: int) -> None:
 
 def _kept(search: Search, first: Trial, patch: Patch) -> list[str]:
     mends = [f"fixed[{each.finding.code}]: {each.finding.message}\n   {each.candidate.title}" for each in search.kept]
+    return [*mends, patch.shown, _before_and_after(search, first)] if mends else []
+
+
+def _before_and_after(search: Search, first: Trial) -> str:
     measured = f"before: {verdict.measured(first)}\nafter:  {verdict.measured(search.now)}"
-    if any(each.candidate.changes_loss for each in search.kept):
-        measured += "\nThe patch changes what the loss measures, so the two cannot be compared."
-    return [*mends, patch.shown, measured] if mends else []
+    is_other = any(each.candidate.changes_loss for each in search.kept)
+    return measured + "\nThe patch changes what the loss measures, so the two are not comparable." * is_other
 
 
 def _left(search: Search) -> list[str]:
@@ -134,7 +137,7 @@ def _save(path: str, first: Trial, search: Search, patch: Patch) -> None:
             {file: held[file].decode("latin-1") for file in last.changed}
             for held in (search.trials.originals, last.changed)
         )
-        measured = f"before, {verdict.measured(first)}. After, {verdict.measured(last)}"
+        measured = _before_and_after(search, first)
         repair = Repair(patch.title, measured, old, new, [*map(patches.key, first.beyond(last))])
         members |= run_file.repair_members(repair, last.rank)
     write_file(path, run_file.pack(members))

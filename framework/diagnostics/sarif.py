@@ -71,7 +71,12 @@ def _fixes(patch: Patch | None) -> list[dict[str, Any]]:
         region = {"startLine": each.start, "startColumn": 1, "endLine": each.end, "endColumn": 1}
         changes.setdefault(each.file, []).append({"deletedRegion": region, "insertedContent": {"text": each.text}})
     files = [{"artifactLocation": {"uri": _uri(file)}, "replacements": held} for file, held in changes.items()]
-    return [{"description": {"text": _plain(f"{patch.title} ({patch.status})")}, "artifactChanges": files}]
+    return [
+        {
+            "description": {"text": _plain(f"{patch.title} ({patch.status})\n{patch.tried}".strip())},
+            "artifactChanges": files,
+        }
+    ]
 
 
 def _plain(text: str) -> str:

@@ -42,7 +42,7 @@ def diagnostic_text(diagnostic: Diagnostic) -> str:
         lines.append(f"   help: {diagnostic.help}")
     if patch := diagnostic.patch:
         lines.append(f"   edit: {patch.title} ({patch.status})")
-        lines += [f"     {line}" for line in patch.changed_lines]
+        lines += [f"     {line}" for line in (*patch.brief, *patch.tried.splitlines())]
     return "\n".join(lines)
 
 

@@ -12,6 +12,7 @@ from framework.fixing.trials import Trial
 from framework.ir import words
 
 _SLACK = 0.1  # the part of its fall that a loss may give back
+_LEAST_FALL = 0.02  # the part of its start by which a loss must fall under a new rate
 _FEWEST = 10  # steps from which a loss has a course
 
 
@@ -125,7 +126,7 @@ def _stops_training(before: Trial, after: Trial, finding: Diagnostic) -> Objecti
 
 
 def _judged(trial: Trial, finding: Diagnostic, before: Trial) -> list[tuple[frozenset[str], Course]]:
-    """Of several optimizers, those that the finding is about: an adversary's loss rightly rises with a repair."""
+    """Of several optimizers, those that the finding is about."""
     run, everyone = before.analysis, [*courses(trial).items()]
     named = {*finding.parameters}
     for updater in run.tables.updaters.values() if not named and finding.source else ():
@@ -138,16 +139,21 @@ def _judged(trial: Trial, finding: Diagnostic, before: Trial) -> list[tuple[froz
 def _is_worse(
     before: Trial, after: Trial, finding: Diagnostic, changes_loss: bool, must_fall: bool
 ) -> Objection | None:
-    earlier, reasons = courses(before), []
-    judged = [pair for pair in _judged(after, finding, before) if pair[1].steps >= _FEWEST or must_fall]
-    for names, now in judged:
-        was = next((course for others, course in earlier.items() if others & names), None)
-        is_whole = was and was.is_finite and was.steps >= _FEWEST and not (before.has_failed and not after.has_failed)
-        if must_fall and now.fall <= now.noise + 0.02 * abs(now.start) and len(courses(after)) == 1:
-            reasons.append(f"it merely stops training: the loss goes {now}")
-        elif was and is_whole and not changes_loss:
-            if now.end > was.end + _SLACK * abs(was.fall) + was.noise + now.noise:
-                reasons.append(f"the loss is worse: it goes {now}, and without it {was}")
-        elif changes_loss and -now.fall > _SLACK * abs(now.start) + 2 * now.noise and not after.report.findings:
-            reasons.append(f"the loss rises, {now}")
-    return Objection(reasons[0]) if reasons and len(reasons) == len(judged) else None
+    """A loss is held against the old one if that ran as far and measured the same, and else against its own start."""
+    is_comparable = not changes_loss and (after.has_failed or not before.has_failed)
+    earlier = {names: each for names, each in courses(before).items() if each.is_finite and is_comparable}
+    later = {names: each for names, each in courses(after).items() if each.steps >= _FEWEST or must_fall}
+    pairs = {
+        names: (now, next((was for held, was in earlier.items() if held & names), None)) for names, now in later.items()
+    }
+    for names in (names for names, _ in _judged(after, finding, before) if names in pairs):
+        (now, was), others = pairs[names], [pair for held, pair in pairs.items() if held != names]
+        if any(one.end < old.end if old else one.fall > 0 for one, old in others):
+            continue  # what one adversary gains, the other loses
+        if must_fall and now.fall <= now.noise + _LEAST_FALL * abs(now.start):
+            return Objection(f"it merely stops training: the loss goes {now}")
+        if was and now.end > was.end + _SLACK * abs(was.fall) + was.noise + now.noise:
+            return Objection(f"the loss is worse: it goes {now}, and without it {was}")
+        if changes_loss and -now.fall > _SLACK * abs(now.start) + 2 * now.noise and not after.report.findings:
+            return Objection(f"the loss rises, {now}")
+    return None

@@ -158,6 +158,35 @@ class Code:
         outwards = [self.statement(node), *self.around(self.statement(node), ast.stmt)]
         return next((each for each in outwards if any(syntax.holds(s, other) for s in self.block(each))), outwards[0])
 
+    def label(self, node: ast.expr) -> str:
+        """The name that this value is given to."""
+        parent = self.parent(node)
+        match parent:
+            case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=value) if value is node:
+                return syntax.name_of(target)
+            case ast.Tuple(elts=values):
+                match self.parent(parent):
+                    case ast.Assign(targets=[ast.Tuple(elts=targets)]) if (
+                        len(targets) == len(values) and targets is not values
+                    ):
+                        return syntax.name_of(targets[values.index(node)])
+            case ast.keyword(arg="default"):
+                options = [
+                    each.value for each in getattr(self.parent(parent), "args", ()) if isinstance(each, ast.Constant)
+                ]
+                long = [each for each in options if str(each).startswith("--")] or options or [""]
+                return str(long[0]).lstrip("-").replace("-", "_")
+            case ast.keyword(arg=str(name)):
+                return name
+            case ast.Dict(keys=keys, values=values) if node in values:
+                key = keys[values.index(node)]
+                return str(key.value) if isinstance(key, ast.Constant) else ""
+            case ast.arguments(args=names, defaults=defaults) if node in defaults:
+                return [*parent.posonlyargs, *names][defaults.index(node) - len(defaults)].arg
+            case ast.arguments(kwonlyargs=names, kw_defaults=given) if node in given:
+                return names[given.index(node)].arg
+        return ""
+
     def tensor_of(self, call: ast.Call) -> ast.expr | None:
         """The x of `x.sqrt()`, `torch.sqrt(x)` or `self.softmax(x)`."""
         return syntax.receiver(call) if self.is_method(call) else syntax.argument(call, 0, "input", "x")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import io
 import os
-import re
 import tokenize
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -29,6 +28,7 @@ class Patch:
     title: str
     edits: list[Edit]
     diff: str  # bytes that are no UTF-8 are kept as surrogates
+    brief: list[str]  # the changed lines with their signs, each group under its place
     tried: str = ""
     command: str = ""
 
@@ -38,7 +38,8 @@ class Patch:
         changed = [file for file in sorted(new) if new[file] != old[file]]
         edits = [edit for file in changed for edit in _edits(file, old[file], new[file])]
         diff = b"".join(line for file in changed for line in _diff(relative(file, folder), old[file], new[file]))
-        return cls(title, edits, diff.decode("utf-8", "surrogateescape"))
+        brief = [line for each in edits for line in _brief(each, old[each.file], relative(each.file, folder))]
+        return cls(title, edits, diff.decode("utf-8", "surrogateescape"), brief)
 
     @property
     def content(self) -> bytes:
@@ -50,25 +51,9 @@ class Patch:
         return self.content.decode("utf-8", "replace").replace("\r\n", "\n").replace("\ufeff", "").rstrip("\n")
 
     @property
-    def changed_lines(self) -> list[str]:
-        """The diff in short: where each hunk is, and what it takes out and puts in."""
-        lines, file, number = self.shown.split("\n"), "", 0
-        short: list[str] = []
-        for previous, line, following in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
-            if line.startswith("--- a/") and following.startswith("+++ b/"):
-                file = line[6:].rstrip("\t")
-            elif hunk := re.match(r"@@ -(\d+)", line):
-                number = int(hunk[1])
-            elif not line.startswith(("+++ b/", "\\")):
-                short += [f"{file}:{number}"] * (line[:1] in "+-" and previous[:1] in " @")
-                short += [line] * (line[:1] in "+-")
-                number += line[:1] != "+"
-        return short
-
-    @property
     def status(self) -> str:
         if self.tried:
-            return f"tried: {self.tried}"
+            return "tried"
         return "not tried" + f"; to try it: {self.command}" * bool(self.command)
 
     def to_dict(self) -> dict[str, Any]:
@@ -119,6 +104,16 @@ def _edits(file: str, old: bytes, new: bytes) -> Iterator[Edit]:
     for kind, start, end, first, last in difflib.SequenceMatcher(None, _lines(old), lines, False).get_opcodes():
         if kind != "equal":
             yield Edit(file, start + 1, end + 1, b"".join(lines[first:last]).decode(encoding))
+
+
+def _brief(edit: Edit, old: bytes, path: str) -> list[str]:
+    """What is only added stands between the lines around it."""
+    lines = ["", *old.decode(encoding_of(old)).split("\n"), ""]
+    changed = [f"-{each}" for each in lines[edit.start : edit.end]]
+    changed += [f"+{each}" for each in edit.text.removesuffix("\n").split("\n") if edit.text]
+    if edit.start == edit.end:
+        changed = [f" {lines[edit.start - 1]}", *changed, f" {lines[edit.start]}"]
+    return [f"{path}:{edit.start}", *(each.rstrip() for each in changed if each.strip())]
 
 
 def _diff(path: str, old: bytes, new: bytes) -> Iterator[bytes]:

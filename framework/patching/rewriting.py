@@ -175,7 +175,9 @@ def _can_go(code: Code, holder: ast.For | ast.If | ast.With) -> bool:
 
 def _stands_alone(code: Code, node: ast.AST) -> bool:
     """Whether no operator is applied to it."""
-    return isinstance(code.parent(node), ast.stmt | ast.keyword | ast.Call | ast.List | ast.Tuple | ast.Dict)
+    return isinstance(
+        code.parent(node), ast.stmt | ast.keyword | ast.Call | ast.List | ast.Tuple | ast.Dict | ast.Lambda
+    )
 
 
 def _is_bracketed(code: Code, node: ast.AST) -> bool:

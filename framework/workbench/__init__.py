@@ -9,6 +9,7 @@ from framework.formats import spec
 from framework.ir import words
 from framework.ir.words import number_text
 from framework.ops.table import find_ops
+from framework.patching.patch import Patch
 from framework.runtime.places import usable_devices
 from framework.teaching.derivations import BackwardStep, Derivation, tensor_text
 from framework.teaching.kept_tensors import Kept
@@ -24,11 +25,13 @@ from framework.workbench.editing import edit, open_text
 from framework.workbench.given_values import add_values, holds_only_values, use_random
 from framework.workbench.runs import check_gradient, train
 from framework.workbench.settings import MOST_STEPS, read_thresholds
+from framework.workbench.state import PATCHED
 from framework.workbench.visitors import Visitors, new_secret
 
 __all__ = [
-    "MEASURES", "MOST_STEPS",
-    "BackwardStep", "Conversation", "Derivation", "Desk", "Fix", "Kept", "Timeline", "Visitors", "Why", "Workbench",
+    "MEASURES", "MOST_STEPS", "PATCHED",
+    "BackwardStep", "Conversation", "Derivation", "Desk", "Fix", "Kept", "Patch", "Timeline", "Visitors", "Why",
+    "Workbench",
     "add_values", "assets", "check_gradient", "edit", "editing", "find_ops", "find_rule", "holds_only_values",
     "lessons", "links", "new_secret", "number_text", "open_text", "printable", "read_thresholds", "spec", "summary",
     "tensor_text", "train", "usable_devices", "use_random", "watched", "what_if_notes",

@@ -26,7 +26,7 @@ from framework.teaching.lessons import Lesson, lessons
 from framework.workbench.answers import Answers
 from framework.workbench.job import Job
 from framework.workbench.original import Original, OwnValues, set_toggles, set_values
-from framework.workbench.state import GivenValue, Outcome, Version, View
+from framework.workbench.state import PATCHED, GivenValue, Outcome, Version, View
 
 SMALL_OPS, SMALL_BYTES = 1000, 64 << 20  # up to here, a program's numbers are run unasked
 UNDO_DEPTH = 100
@@ -66,6 +66,7 @@ class Workbench:
         self.action = ""  # the last one, in words
         self.typist = ""  # the field, in some tab, whose typing the last step takes in
         self.view = View(self.version.notes.panel, self.version.notes.learning_rate)
+        self.view.compared = PATCHED if program.run and program.run.patched else ""
         self._take(self.original.program, self.original.values)
         self._survey()
         self.runs_unasked = self.is_small

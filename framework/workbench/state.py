@@ -12,6 +12,8 @@ from framework.formats.run_moments import Moment
 from framework.measure.experiments import GradientCheck
 from framework.teaching.notes import Notes
 
+PATCHED = "patched"  # in `View.compared`: the run that the file holds beside its own
+
 
 @dataclass(frozen=True)
 class Mistake:

@@ -8,11 +8,13 @@ from typing import Any
 
 from framework.diagnostics.diagnostic import Diagnostic
 from framework.diagnostics.run_judge import moment_of
-from framework.formats.run_graph import source_of
+from framework.formats.errors import reading
+from framework.formats.run_graph import run_program, source_of
 from framework.formats.run_moments import Moment, moment_at
 from framework.ir import FormatError, Program
 from framework.timeline.timeline import Timeline
 from framework.workbench.bench import Workbench
+from framework.workbench.state import PATCHED
 
 AROUND = 300  # lines of source above and below what is marked
 
@@ -21,7 +23,22 @@ def timeline(bench: Workbench, other: Workbench | None = None) -> Timeline:
     assert bench.version.moment is not None
     compared = (other.label, other.original.run) if other and other.original.run else None
     view = bench.view
+    if view.compared == PATCHED and bench.program.run.patched:
+        compared = "the patched run", bench.program.run.patched
     return Timeline(bench.program.run, bench.version.moment, bench.thresholds, view.measure, compared, view.call)
+
+
+def has_patched_run(bench: Workbench) -> bool:
+    """`stopgrad fix --save` keeps it in the same file."""
+    return bench.program.run is not None and bench.program.run.patched is not None
+
+
+def patched_run(bench: Workbench) -> Workbench:
+    """On a workbench of its own, with this one's run laid over it."""
+    with reading("the run", "run"):
+        opened = Workbench(run_program(bench.program.run.patched), f"{bench.name} (patched)")
+    opened.view.compared = bench.identity
+    return opened
 
 
 def go_to_step(bench: Workbench, step: int, rank: int | None = None) -> None:

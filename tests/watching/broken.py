@@ -197,6 +197,22 @@ def epoch_schedule_stepped_each_batch():
     regress(model, optimizer, 60, after=lambda step: schedule.step())
 
 
+@finds("learning-rate-too-low", "was stepped 5 times")
+def warm_up_stepped_once_an_epoch():
+    model = mlp()
+    optimizer = adam(model)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (step + 1) / 1000)  # here
+    regress(model, optimizer, 40, after=lambda step: step % 8 or schedule.step())
+
+
+@finds("learning-rate-too-low", "never stepped")
+def warm_up_never_stepped():
+    model = mlp()
+    optimizer = adam(model)
+    torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (step + 1) / 1000)  # here
+    regress(model, optimizer, 40)
+
+
 @finds("learning-rate-too-high", "NaN")
 def diverges():
     model = mlp()

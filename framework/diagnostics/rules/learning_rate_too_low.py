@@ -89,7 +89,7 @@ def _judge(run: RunAnalysis, number: int, updater: Updater) -> _Verdict | None:
     if top == 0 and (is_settled or steps >= _LONGEST_WAIT):
         detail = f"it is 0 in all of {words.count(steps, 'step')}{stepped}"
         advice = unit if updater.scheduler else f"Raise {run.say.rate}."
-        remedy = stepping if is_never_stepped else raised
+        remedy = stepping if peak else raised
         return _Verdict("The learning rate is zero throughout", detail, advice, remedies=(remedy,))
     if not is_settled:
         return None

@@ -108,7 +108,7 @@ def _never_stepped(run: RunAnalysis, weights: set[int], optimizer: int | None, c
         updater = run.tables.updaters[optimizer]
         cause = f"step() is never called on the {updater.type} that holds {'them' if len(weights) > 1 else 'it'}"
         advice = "Call that optimizer's step() after this backward()."
-        remedies.append(AddStep(*map(run.source, (site, updater.site, related[0][0] if related else None))))
+        remedies.append(AddStep(run.source(site), run.source(updater.site)))
         related.append((updater.site, "the optimizer is built here"))
     return run.finding(
         RULE,

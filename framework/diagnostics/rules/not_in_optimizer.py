@@ -93,7 +93,7 @@ def _left_out(run: RunAnalysis, group: set[int], stale: set[int]) -> Diagnostic:
     advice = "Give the optimizer these parameters, or freeze them if they are to stay fixed."
     is_later = first.made_at is not None and holder.site is not None and first.made_at > holder.site  # sites count up
     weights = (run.tables.weights[each] for each in sorted(group))
-    made = tuple(dict.fromkeys(LeftOut(run.source(each.made_at), each.model is None) for each in weights))
+    made = tuple(dict.fromkeys(LeftOut(run.source(each.made_at), each.name * (each.model is None)) for each in weights))
     if first.hidden_in:
         detail = f"'{first.hidden_in}' calls them, but its parameters() does not list them".replace(
             "'the model'", "the model"

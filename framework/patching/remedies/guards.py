@@ -12,6 +12,7 @@ from framework.patching.code import Candidate, Code
 from framework.patching.syntax import name_of
 
 _ABOVE_ZERO = ("+ 1e-12", ".{}(min=1e-12)", "+ 1e-6")  # the last is for float16
+_COUNTS = ("len", "size", "numel")
 _GUARDS = {  # by the names that an op goes by, in the graph and in the source
     ("sqrt", "rsqrt", "pow", "elementwise_pow"): _ABOVE_ZERO,
     ("log", "log2", "log10"): _ABOVE_ZERO,
@@ -50,5 +51,7 @@ def _input(code: Code, node: ast.expr, names: tuple[str, ...]) -> ast.expr | Non
         found, second = code.tensor_of(node), syntax.argument(node, 1 - code.is_method(node), "other", "y")
         found = second if name_of(node) in ("div", "divide") else found
         exponent = second if name_of(node) == "pow" else None
-    is_harmless = (syntax.number(exponent) or 0.5).is_integer() or name_of(found) in ("len", "size", "numel")
+    is_harmless = (syntax.number(exponent) or 0.5).is_integer() or (
+        isinstance(found, ast.Call) and name_of(found) in _COUNTS
+    )
     return found if found and syntax.reads(found) and not is_harmless else None

@@ -14,6 +14,7 @@ from framework.patching.syntax import name_of
 
 _STEPS = ("step", "minimize")
 _CLEARS = ("zero_grad", "clear_grad", "clear_gradients")
+_BACKWARDS = ("backward", "manual_backward")
 _BEFORE_THE_STEP = re.compile(r"clip_grad|unscale_")
 
 
@@ -92,40 +93,38 @@ def _step_after_backward(code: Code, place: Source | None, step: ast.stmt) -> It
 
 @dataclass(frozen=True)
 class AddStep:
-    """`wrong` steps another optimizer a second time."""
-
     backward: Source | None
     optimizer: Source | None
-    wrong: Source | None
 
     def candidates(self, code: Code) -> Iterator[Candidate]:
         built = [name for each in code.along(self.optimizer)[:2] for name in syntax.writes(each)]
         for call in (each for frame in frames(self.backward) for each in code.calls_at(frame, *_BACKWARDS)):
             scope, backward = code.scope(call), code.statement(call)
             yield from _uncalled(code, scope, _STEPS)
-            stepped = {_optimizer(each) for each in syntax.calls(scope, *_STEPS)}
-            cleared = [_optimizer(each) for each in syntax.calls(scope, *_CLEARS)]
+            steps = syntax.calls(scope, *_STEPS)
+            stepped, cleared = [*map(_optimizer, steps)], [*map(_optimizer, syntax.calls(scope, *_CLEARS))]
             names = sorted(dict.fromkeys([*cleared, *built]), key=lambda name: name not in built or name not in cleared)
+            following = next((_stepped(each) for each in steps if each.lineno > call.lineno), None)
             for name in [each for each in names if each not in stepped][:3]:
-                for other in code.calls_at(self.wrong, *_STEPS):
-                    if held := _stepped(other):
-                        yield Candidate(f"Step `{name}`, not {code.quoted(held)}", rewriting.replace(code, held, name))
-                scaler = next(map(syntax.receiver, syntax.calls(backward, "scale")), None)
-                lines = [f"{name}.step()"]
-                if scaler:
-                    lines = [f"{ast.unparse(scaler)}.step({name})"]
-                    lines += [] if syntax.calls(scope, "update") else [f"{ast.unparse(scaler)}.update()"]
-                clears = [each for each in syntax.calls(scope, *_CLEARS) if _optimizer(each) == name]
-                waiting = [
-                    s for s in map(code.statement, clears) if s.lineno > backward.lineno and _is_guarded(code, s)
-                ]
-                title = f"Call `{lines[0]}` after backward"
-                if waiting and code.block(waiting[0]) is not code.block(backward):
-                    yield Candidate(title, rewriting.insert_before(code, waiting[0], *lines))
-                yield Candidate(title, rewriting.insert_after(code, _before_step(code, backward), *lines))
+                ways = [*_new_step(code, backward, name)]
+                if following:
+                    swap = Candidate(
+                        f"Step `{name}`, not {code.quoted(following)}", rewriting.replace(code, following, name)
+                    )
+                    ways.insert(0 if stepped.count(ast.unparse(following)) > 1 else len(ways), swap)
+                yield from ways
 
 
-_BACKWARDS = ("backward", "manual_backward")
+def _new_step(code: Code, backward: ast.stmt, optimizer: str) -> Iterator[Candidate]:
+    scope, lines = code.scope(backward), [f"{optimizer}.step()"]
+    if scaler := next(map(syntax.receiver, syntax.calls(backward, "scale")), None):
+        lines = [f"{ast.unparse(scaler)}.step({optimizer})"]
+        lines += [] if syntax.calls(scope, "update") else [f"{ast.unparse(scaler)}.update()"]
+    title = f"Call `{lines[0]}` after backward"
+    for clear in (code.statement(each) for each in syntax.calls(scope, *_CLEARS) if _optimizer(each) == optimizer):
+        if code.parent(clear) in code.after(backward) and isinstance(code.parent(clear), ast.If):  # it accumulates
+            yield Candidate(title, rewriting.insert_before(code, clear, *lines))
+    yield Candidate(title, rewriting.insert_after(code, _before_step(code, backward), *lines))
 
 
 @dataclass(frozen=True)
@@ -241,10 +240,6 @@ def _before_step(code: Code, backward: ast.stmt) -> ast.stmt:
         is_more = syntax.calls(each, *_BACKWARDS) or _BEFORE_THE_STEP.search(ast.unparse(each))
         backward = each if is_more else backward
     return backward
-
-
-def _is_guarded(code: Code, statement: ast.stmt) -> bool:
-    return isinstance(code.parent(statement), ast.If)
 
 
 def _uncalled(code: Code, scope: ast.AST, names: tuple[str, ...]) -> Iterator[Candidate]:

@@ -27,7 +27,7 @@ class Unsquash:
     def candidates(self, code: Code) -> Iterator[Candidate]:
         kind = "sigmoid" if "sigmoid" in self.op else "softmax"
         layers = [each for each in code.everywhere(ast.Call) if name_of(each) == kind.title()]
-        named = {name.rpartition(".")[2]: each for each in layers for name in syntax.writes(code.parent(each))}
+        named = {name: each for each in layers if (name := code.label(each))}
         here = [
             each
             for each in code.nodes_at(self.place, ast.Call)

@@ -18,7 +18,7 @@ _MAKE_A_TENSOR = ("Parameter", "create_parameter")
 @dataclass(frozen=True)
 class LeftOut:
     made: Source | None
-    is_bare: bool  # no module holds it
+    variable: str = ""  # the user's name for a tensor that no module holds
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class AddParameters:
     def candidates(self, code: Code) -> Iterator[Candidate]:
         if self.is_later:
             yield from self._built_later(code)
-        for call, given in _optimizers(code, self.optimizer):
+        for call, given in sorted(_optimizers(code, self.optimizer), key=lambda pair: isinstance(pair[1], ast.Name)):
             if isinstance(given, ast.ListComp | ast.GeneratorExp) and given.generators[0].ifs:
                 everyone = code.text(given.generators[0].iter)
                 yield Candidate(f"Give the optimizer all of `{everyone}`", rewriting.replace(code, given, everyone))
@@ -122,8 +122,10 @@ def _owners(code: Code, weights: LeftOut, optimizer: ast.Call) -> list[str]:
     visible = {each.id for each in ast.walk(scope) if isinstance(each, ast.Name)}
     visible |= {name for each in syntax.statements(code.file_of(optimizer).tree) for name in syntax.writes(each)}
     visible |= {each.arg for each in ast.walk(scope) if isinstance(each, ast.arg)}
+    if weights.variable:
+        return [weights.variable] * (weights.variable in visible)
     for depth, statement in enumerate(code.along(weights.made)):
-        is_tensor = depth == 0 and (weights.is_bare or bool(syntax.calls(statement, *_MAKE_A_TENSOR)))
+        is_tensor = depth == 0 and bool(syntax.calls(statement, *_MAKE_A_TENSOR))
         for name in syntax.writes(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else ():
             root = name.partition(".")[0]
             is_in_sight = root in visible and (root != "self" or not isinstance(scope, ast.Module))

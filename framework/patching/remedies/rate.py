@@ -31,7 +31,7 @@ class ChangeRate:
         given = [each for place in self.places for each in self._arguments(code, place)]
         literals = [each for node in given for each in _literals(code, node, frames(self.places[0]), _MOST_HOPS)]
         if not given:  # a library builds the optimizer, from settings
-            literals = [each for each in code.everywhere(ast.Constant) if _LIKE_A_RATE.search(_label(code, each))]
+            literals = [each for each in code.everywhere(ast.Constant) if _LIKE_A_RATE.search(code.label(each))]
         literals = [each for each in dict.fromkeys(literals) if syntax.number(each) is not None]
         matching = [each for each in literals if any(math.isclose(_value(each), r, rel_tol=1e-5) for r in self.seen)]
         chosen = [each for each in matching if _value(each) == _value(matching[0])] if self.seen else literals[:1]
@@ -41,7 +41,7 @@ class ChangeRate:
             if chosen:
                 changes = [each for node in chosen for each in rewriting.replace(code, node, _literal(code, node, new))]
             elif given and rate:
-                factor = f"/ {rate / new:.3g}" if self.is_too_high else f"* {new / rate:.3g}"
+                factor = f"/ {_plain(rate / new)}" if self.is_too_high else f"* {_plain(new / rate)}"
                 changes = rewriting.add_to(code, given[0], factor)
             else:
                 changes = rewriting.replace(code, given[0], f"{new:.3g}") if given else []
@@ -64,7 +64,7 @@ class ChangeRate:
             if (each := _rate_of(call, code.say.rate_position if place is self.places[0] else None))
         ]
         for table in code.nodes_at(place, ast.Dict):
-            found += [value for value in table.values if _label(code, value) in _KEYWORDS]
+            found += [value for value in table.values if code.label(value) in _KEYWORDS]
         for product in () if found or self.seen else code.nodes_at(place, ast.BinOp):  # an update by hand
             if isinstance(product.op, ast.Mult):
                 found += [each for each in (product.left, product.right) if "grad" not in ast.unparse(each)]
@@ -83,7 +83,7 @@ def _literals(code: Code, node: ast.expr, callers: list[Source], hops: int) -> I
         for part in (*node.args, *(each.value for each in node.keywords)):
             yield from _literals(code, part, callers, hops - 1)
     elif hops and (name := name_of(node)):
-        values = [each for each in code.everywhere(ast.expr) if _label(code, each) == name]
+        values = [each for each in code.everywhere(ast.expr) if code.label(each) == name]
         function = code.scope(node)
         parameters = [each.arg for each in function.args.args] if isinstance(function, ast.FunctionDef) else []
         if name in parameters:
@@ -95,43 +95,21 @@ def _literals(code: Code, node: ast.expr, callers: list[Source], hops: int) -> I
             yield from _literals(code, value, callers, hops - 1)
 
 
-def _label(code: Code, node: ast.expr) -> str:
-    """The name that this value is given to."""
-    parent = code.parent(node)
-    match parent:
-        case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=value) if value is node:
-            return name_of(target)
-        case ast.Tuple(elts=values):
-            match code.parent(parent):
-                case ast.Assign(targets=[ast.Tuple(elts=targets)]) if (
-                    len(targets) == len(values) and targets is not values
-                ):
-                    return name_of(targets[values.index(node)])
-        case ast.keyword(arg="default"):
-            options = [
-                each.value for each in getattr(code.parent(parent), "args", ()) if isinstance(each, ast.Constant)
-            ]
-            long = [each for each in options if str(each).startswith("--")] or options or [""]
-            return str(long[0]).lstrip("-").replace("-", "_")
-        case ast.keyword(arg=str(name)):
-            return name
-        case ast.Dict(keys=keys, values=values) if node in values:
-            key = keys[values.index(node)]
-            return str(key.value) if isinstance(key, ast.Constant) else ""
-        case ast.arguments(args=names, defaults=defaults) if node in defaults:
-            return [*parent.posonlyargs, *names][defaults.index(node) - len(defaults)].arg
-        case ast.arguments(kwonlyargs=names, kw_defaults=given) if node in given:
-            return names[given.index(node)].arg
-    return ""
-
-
 def _value(literal: ast.expr) -> float:
     return syntax.number(literal) or 0.0
 
 
 def _literal(code: Code, old: ast.expr, rate: float) -> str:
     """In the notation of the old one."""
-    if "e" in code.text(old).lower() and rate < 0.1 or rate < 1e-4:
-        mantissa, exponent = f"{rate:.2e}".split("e")
-        return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
-    return repr(float(f"{rate:.3g}"))
+    return (
+        _with_exponent(rate) if rate < (0.1 if "e" in code.text(old).lower() else 1e-4) else repr(float(f"{rate:.3g}"))
+    )
+
+
+def _plain(factor: float) -> str:
+    return f"{factor:.3g}" if factor < 999 else _with_exponent(factor)
+
+
+def _with_exponent(number: float) -> str:
+    mantissa, exponent = f"{number:.2e}".split("e")
+    return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"

@@ -73,19 +73,27 @@ class Unshare:
 
     def _computed_once(self, code: Code) -> Iterator[Candidate]:
         pairs = [pair for place in self.made if (pair := code.meeting(place, self.second))]
-        loop = next(code.around(pairs[0][1], syntax.LOOPS), None) if pairs else None
-        makers = [*dict.fromkeys(maker for maker, _ in pairs if loop and not syntax.holds(loop, maker))]
-        if loop is None or not makers:
+        loops = (next(code.around(each, syntax.LOOPS), None) for each in code.along(self.second))
+        loop = next(filter(None, loops), None)
+        makers = [
+            *dict.fromkeys(
+                maker for maker, end in pairs if maker is not end and not (loop and syntax.holds(loop, maker))
+            )
+        ]
+        if not makers:
             return
         values = [each.value for each in makers if isinstance(each, ast.Assign)]
-        detached = [each for value in values for each in rewriting.call_on(code, value, ".detach()")]
-        lines = {each for place in self.behind for each in code.along(place)} | {*makers}
-        outside = (each for each in code.before(code.beside(loop, makers[0])) if isinstance(each, syntax.ASSIGNMENTS))
-        moving = [each for each in outside if each in lines]
-        moved = rewriting.remove(code, *moving) + rewriting.insert_before(code, loop.body[0], *moving)
         names = " and ".join(f"`{name}`" for each in makers for name in syntax.writes(each))
-        both = [Candidate(f"Detach {names}", detached), Candidate(f"Compute {names} in every step", moved)]
-        yield from both[:: -1 if self.learns else 1]
+        ways = [
+            Candidate(f"Detach {names}", [c for each in values for c in rewriting.call_on(code, each, ".detach()")])
+        ]
+        if loop and code.scope(loop) is code.scope(makers[0]):
+            lines = {each for place in self.behind for each in code.along(place)} | {*makers}
+            earlier = code.before(code.beside(loop, makers[0]))
+            moving = [each for each in earlier if each in lines and isinstance(each, syntax.ASSIGNMENTS)]
+            moved = rewriting.remove(code, *moving) + rewriting.insert_before(code, loop.body[0], *moving)
+            ways.append(Candidate(f"Compute {names} in every step", moved))
+        yield from ways[:: -1 if self.learns else 1]
 
     def _carried(self, code: Code) -> Iterator[Candidate]:
         for depth_first in zip(*(code.along(place) for place in self.made), strict=False):

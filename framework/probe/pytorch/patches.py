@@ -168,7 +168,8 @@ class TorchAttachment(Attachment):
         self._safely(self._note_schedule, scheduler, self.watcher.sites.here())
 
     def _note_schedule(self, scheduler: Any, site: int | None) -> None:
-        self.backend.schedules[_innermost(scheduler.optimizer)] = [type(scheduler).__name__, site, 0]
+        """The count begins with the step that its constructor takes."""
+        self.backend.schedules[_innermost(scheduler.optimizer)] = [type(scheduler).__name__, site, 1]
 
     def _scheduler_step(self, original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> Any:
         self._safely(self._advance, scheduler)
