@@ -24,6 +24,7 @@ from framework.formats import run_file
 from framework.ir import InvalidArgumentError, words
 from framework.measure.watched import Repair
 from framework.patching.patch import Patch, relative
+from framework.watching.process import Script
 from framework.watching.store import RunStore
 
 _OUTPUT_LINES = 15
@@ -42,7 +43,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     python, script = scripts.read_script(args)
     _check_outputs(args)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the trial is ended, and its copy removed
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # to end the trial and remove its copy
+    try:
+        return _fix(args, python, script)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _fix(args: argparse.Namespace, python: str, script: Script) -> int:
     extent = f"{args.steps:,} steps" if args.steps else f"{trials.MOST_STEPS:,} steps or {trials.MOST_SECONDS:.0f} s"
     _tell(
         f"stopgrad will run {script.target} several times, for up to {extent} of training each, in a copy of this "

@@ -44,11 +44,13 @@ class Remedy(Protocol):
 
 class SourceFile:
     def __init__(self, path: str, content: bytes) -> None:
-        self.path, self.content, self.encoding = path, content, encoding_of(content)
-        self.text = content.decode(self.encoding)
+        self.path, self.encoding = path, encoding_of(content)
+        text = content.decode(self.encoding)
+        self.newline = "\r\n" if "\r\n" in text else "\n"
+        self.lent = self.newline * (not text.endswith("\n"))  # so that the last line is like any other
+        self.text = text + self.lent
         self.tree = _parse(self.text)
-        self.ranges, self.lines = asttokens.ASTText(self.text, self.tree), asttokens.LineNumbers(self.text)
-        self.newline = "\r\n" if "\r\n" in self.text else "\n"
+        self.ranges = asttokens.ASTText(self.text, self.tree)
         self.imports: dict[str, str] = {}  # what each imported name stands for
         for node in ast.walk(self.tree):
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
@@ -235,7 +237,7 @@ class Code:
                 _parse(text)
             except SyntaxError:
                 return {}
-            contents |= {path: text.encode(file.encoding)} if text != file.text else {}
+            contents |= {path: text.removesuffix(file.lent).encode(file.encoding)} if text != file.text else {}
         return contents
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from framework.patching import syntax
 from framework.patching.code import Code, Replacement
 
-_REST_OF_LINE = re.compile(r"[ \t]*;?[ \t]*(#[^\r\n]*)?(\r?\n|\Z)")
+_REST_OF_LINE = re.compile(r"[ \t]*;?[ \t]*(#[^\r\n]*)?(\r?\n)")
 _SEMICOLON = re.compile(r"[ \t]*;[ \t]*")
 _COMMA = re.compile(r"[ \t]*,[ \t]*")
 
@@ -118,10 +118,7 @@ def insert_before(code: Code, anchor: ast.stmt, *lines: Line) -> list[Replacemen
 def insert_after(code: Code, anchor: ast.stmt, *lines: Line) -> list[Replacement]:
     if (own := _own_lines(code, anchor)) is None:
         return wrap(code, anchor, "", "".join(f"; {_inline(code, each)}" for each in lines))
-    file, text = code.file_of(anchor), _laid_out(code, lines, anchor)
-    if file.text[own[1] - 1] != "\n":
-        text = file.newline + text.removesuffix(file.newline)
-    return _at(code, anchor, own[1], own[1], text)
+    return _at(code, anchor, own[1], own[1], _laid_out(code, lines, anchor))
 
 
 def remove(code: Code, *statements: ast.stmt) -> list[Replacement]:

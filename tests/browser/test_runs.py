@@ -8,7 +8,8 @@ import time
 import framework
 from framework.resources import samples_folder
 from tests.browser.serving import serve
-from tests.browser.steps import press, switch, upload, visit
+from tests.browser.steps import download, press, switch, upload, visit
+from tests.fixing.cases import CASES, HEAD
 from tests.timeline.runs import unstepped
 
 GATED = """import os, time, torch
@@ -95,3 +96,19 @@ def test_a_live_run_is_followed_without_moving_the_view(page, expect, tmp_path):
                 assert page.locator(".world").first.evaluate("(world) => getComputedStyle(world).transform") == place
         finally:
             (tmp_path / "stop").touch()
+
+
+def test_a_tried_patch_stands_beside_its_finding_and_the_two_runs_are_compared(page, app_url, expect, tmp_path):
+    (tmp_path / "train.py").write_text(HEAD + CASES["no zero_grad"][0].replace("backward()", "backward()  # <b>x</b>"))
+    command = [sys.executable, "-m", "framework", "fix", "-o", "fix.patch", "--save", "fix.stopgrad", "train.py"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    visit(page, f"{app_url}/?lesson=run_missing_zero_grad")
+    expect(page.locator(".sg-patch")).to_contain_text(re.compile("not tried.*stopgrad fix train.py", re.S))
+    upload(page, tmp_path / "fix.stopgrad")
+    expect(page.locator(".sg-patch")).to_contain_text(re.compile("Edit, tried.*# <b>x</b>.*after: +60 steps", re.S))
+    expect(page.locator(".sg-added")).to_be_in_viewport()
+    expect(page.locator(".comparison").first).to_contain_text("Only in this run: gradient-not-cleared")
+    assert download(page, "Download the diff") == (tmp_path / "fix.patch").read_bytes()
+    press(page, "Open the patched run")
+    expect(page.locator(".sg-summary")).to_contain_text("No findings")
+    expect(page.locator(".comparison").first).to_contain_text("Only in fix.stopgrad: gradient-not-cleared")

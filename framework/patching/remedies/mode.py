@@ -33,6 +33,8 @@ class RestoreMode:
                     for outer in code.calls_at(caller, getattr(scope, "name", "")):
                         if mapped := _as_the_caller_says(lines, scope, outer):
                             yield _candidate(mapped, rewriting.insert_after(code, code.statement(outer), *mapped))
+                if code.parent(first) is not scope:
+                    yield from _in_place(code, first, lines, training)
                 texts, last = [*map(ast.unparse, lines)], scope.body[-1]
                 insert = rewriting.insert_before if isinstance(last, ast.Return) else rewriting.insert_after
                 if not isinstance(last, ast.Return) or {*map(_root, lines)}.isdisjoint(syntax.reads(last)):

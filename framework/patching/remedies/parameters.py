@@ -109,6 +109,7 @@ def _optimizers(code: Code, place: Source | None) -> Iterator[tuple[ast.Call, as
     for frame in frames(place)[:2]:
         for call in reversed(code.nodes_at(frame, ast.Call)):
             given = syntax.argument(call, None, "params", "parameters", "parameter_list")
+            given = given or next((each for each in call.args if syntax.calls(each, "parameters")), None)
             given = given or (syntax.argument(call, 0) if code.say.rate_position else None)
             is_optimizer = frame is place and name_of(call)[:1].isupper()
             if given and (is_optimizer or syntax.calls(given, "parameters")) and name_of(call) not in ("list", "chain"):
