@@ -37,12 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[:1] == [name]:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
-    args = parser.parse_args(words)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a Chinese name must not crash an ASCII terminal
     try:
-        return module.run(args)
+        return module.run(parser.parse_args(words))
     except EnforceNotMet as error:
         return refuse(error.message + (f" ({error.op.place})" if error.op else ""))
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -7,16 +7,14 @@ import contextlib
 import errno
 import importlib.util
 import os
-import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 from framework import formats
 from framework.cli.inputs import ProgressLine, add_gate_arguments, counting_number, print_report
+from framework.cli.output import refuse_to_overwrite, say_saved
 from framework.diagnostics import Report, diagnose, patches
-from framework.diagnostics.rule import matching_codes
-from framework.diagnostics.text import printable
 from framework.formats import saved
 from framework.ir import InvalidArgumentError, Program, words
 from framework.ir.capture import Skipped
@@ -40,10 +38,8 @@ def run(args: argparse.Namespace) -> int:
     output, folder = os.path.abspath(args.output), os.getcwd()
     if not os.path.isdir(os.path.dirname(output)):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), args.output)
-    if os.path.exists(output) and os.path.samefile(output, args.script):
-        raise InvalidArgumentError(f"-o {args.output} would overwrite the script.")
-    for pattern in args.ignore:
-        matching_codes(pattern.partition(":")[0])
+    modules = Path(args.script).parent.glob("*.py")
+    refuse_to_overwrite(args.output, [args.script, *modules, *(each.rpartition("=")[2] for each in args.arguments)])
     raised = None
     if args.python or importlib.util.find_spec("paddle"):
         program, raised = _in_its_own_process(args)
@@ -53,10 +49,7 @@ def run(args: argparse.Namespace) -> int:
         with contextlib.redirect_stdout(sys.stdout if args.format == "text" else sys.stderr):
             program = capture_script(args.script, args.arguments, args.step)
     formats.save(program, output)
-    print(
-        printable(f"Saved the step as {args.output}. To open it: stopgrad app {shlex.quote(args.output)}"),
-        file=sys.stderr,
-    )
+    say_saved("the step", args.output)
     with ProgressLine() as progress:
         report = raised or diagnose(program, progress=progress).ignoring(args.ignore)
     stored = {file: Path(file).read_bytes() for file in program.sources if os.path.isfile(file)}

@@ -11,7 +11,7 @@ from typing import Any
 
 from framework import formats
 from framework.cli import inputs
-from framework.cli.output import write_file
+from framework.cli.output import say_saved, write_file
 from framework.diagnostics.paths import explain_variable
 from framework.diagnostics.sarif import to_sarif
 from framework.diagnostics.terms import loss_terms
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    given = inputs.read_inputs(args)
+    given = inputs.read_inputs(args, args.save)
     diagnosis = given.diagnose()
     report, analysis = diagnosis.report.ignoring(args.ignore), diagnosis.analysis
     answers = [explain_variable(analysis, name) for name in args.why]
@@ -70,6 +70,8 @@ def _save(given: inputs.Inputs, path: str) -> None:
     program.values.update({name: value for name, value in given.feed.items() if program.global_block().has_var(name)})
     program.loss = given.args.loss or program.loss
     formats.save(program, path)
+    if program.sources or any(op.source for op in program.all_ops()):
+        say_saved("the program", path)
 
 
 def _paddle_file(program: Program, path: str) -> bytes:

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     kind = Path(args.output).suffix.lower().removeprefix(".")
     if kind not in ("svg", "dot", "html"):
         raise InvalidArgumentError(f"The output must end in .svg, .dot or .html. But received '{args.output}'.")
-    diagnosis = inputs.read_inputs(args).diagnose()
+    diagnosis = inputs.read_inputs(args, args.output).diagnose()
     name = os.path.basename(os.path.abspath(args.file))
     write_file(args.output, render(diagnosis, format=kind, name=name).encode(errors="replace"))
     return 0

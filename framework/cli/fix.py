@@ -14,7 +14,7 @@ from pathlib import Path
 
 from framework.cli import scripts
 from framework.cli.inputs import add_ignore_argument, counting_number
-from framework.cli.output import write_file, write_files
+from framework.cli.output import say_saved, write_file, write_files
 from framework.diagnostics import patches
 from framework.diagnostics.text import diagnostic_text, printable
 from framework.fixing import trials, verdict
@@ -149,7 +149,7 @@ def _save(path: str, first: Trial, search: Search, patch: Patch) -> None:
         repair = Repair(patch.title, measured, old, new, [*map(patches.key, first.beyond(last))])
         members |= run_file.repair_members(repair, last.rank)
     write_file(path, run_file.pack(members))
-    _tell(f"Saved the run{'s' * bool(search.kept)} as {path}. To open it: stopgrad app {shlex.quote(path)}")
+    say_saved("the runs" if search.kept else "the run", path)
 
 
 def _deliver(args: argparse.Namespace, patch: Patch, originals: dict[str, bytes], changed: dict[str, bytes]) -> None:

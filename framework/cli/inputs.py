@@ -6,19 +6,23 @@ import argparse
 import json
 import sys
 import time
+import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from framework import formats
 from framework.backward.graph import Graph
+from framework.cli.output import refuse_to_overwrite
 from framework.diagnostics import Report, Thresholds
 from framework.diagnostics.engine import diagnose_graph
 from framework.diagnostics.flags import set_flags
 from framework.diagnostics.judge import Diagnosis
+from framework.diagnostics.rule import matching_codes
 from framework.diagnostics.sarif import to_sarif
 from framework.diagnostics.text import printable
-from framework.ir import InvalidArgumentError, Program, words
+from framework.formats.loader import found_by_itself
+from framework.ir import InvalidArgumentError, Program, grad_var_name, words
 from framework.ops.describe import describe
 from framework.ops.info import names_op
 from framework.runtime.random_values import fill_random
@@ -51,6 +55,7 @@ def add_ignore_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ignore",
         metavar="CODE[:NAME]",
+        type=_pattern,
         action="append",
         default=[],
         help="accept a known finding; both parts take globs",
@@ -73,10 +78,14 @@ class Inputs:
             )
 
 
-def read_inputs(args: argparse.Namespace) -> Inputs:
+def read_inputs(args: argparse.Namespace, output: str | None) -> Inputs:
+    """`output` is the file that the command is to write."""
+    refuse_to_overwrite(output, (args.file, args.feed, args.params))
     if args.vanishing >= args.exploding:
         raise InvalidArgumentError(f"--vanishing ({args.vanishing:g}) must be below --exploding ({args.exploding:g}).")
     program = formats.load(args.file, args.params)
+    if output and any(each and found_by_itself(each, program, output) for each in (args.file, args.params)):
+        refuse_to_overwrite(output, [] if _holds_gradients(output) else [output])
     feed = formats.load_arrays(args.feed) if args.feed else {}
     if feed and not any(map(program.global_block().has_var, feed)):
         raise InvalidArgumentError(f"{args.feed} holds {words.listing([*feed])}; the program has no such variable.")
@@ -91,6 +100,15 @@ def read_inputs(args: argparse.Namespace) -> Inputs:
     if args.random:
         fill_random(program, feed)
     return Inputs(program, graph, feed, args)
+
+
+def _holds_gradients(path: str) -> bool:
+    """As `run` has written them, earlier."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return sum(not name.endswith(f"{grad_var_name('')}.npy") for name in archive.namelist()) < min(
+            len(archive.namelist()), 2
+        )
+    return False
 
 
 class ProgressLine:
@@ -121,6 +139,12 @@ def counting_number(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError("must be 1 or more")
     return int(text)
+
+
+def _pattern(text: str) -> str:
+    """Checked at once, since a script may run for minutes."""
+    matching_codes(text.partition(":")[0])
+    return text
 
 
 def _positive(text: str) -> float:

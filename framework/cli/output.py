@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
-import tempfile
-from collections.abc import Mapping
+import shlex
+import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+from framework.diagnostics.text import printable
+from framework.formats.replacing import replacing
+from framework.ir import InvalidArgumentError
 
 
 def write_file(path: str, content: bytes) -> None:
@@ -20,17 +24,20 @@ def write_file(path: str, content: bytes) -> None:
 
 
 def write_files(contents: Mapping[str, bytes]) -> None:
-    """None is replaced until all are written. A file keeps its mode, and a link stays one."""
+    """None is replaced until all are written."""
     with contextlib.ExitStack() as stack:
-        parts = {}
         for path, content in contents.items():
-            target = Path(path).resolve()
-            try:
-                part = parts[target] = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=target.parent)), "part")
-                part.write_bytes(content)
-                if target.exists():
-                    shutil.copymode(target, part)
-            except OSError as error:
-                raise OSError(error.errno, error.strerror, path) from None
-        for target, part in parts.items():
-            os.replace(part, target)
+            stream = stack.enter_context(replacing(path))
+            stream.write(content)
+            stream.flush()
+
+
+def refuse_to_overwrite(output: str | None, inputs: Iterable[str | os.PathLike[str] | None]) -> None:
+    files = (each for each in inputs if each and os.path.isfile(each))
+    if output and os.path.isfile(output) and any(os.path.samefile(each, output) for each in files):
+        raise InvalidArgumentError(f"Writing {output} would overwrite one of the inputs. Give another name.")
+
+
+def say_saved(what: str, path: str) -> None:
+    said = f"Saved {what} as {path}, with your source's lines and paths. To open it: stopgrad app {shlex.quote(path)}"
+    print(printable(said), file=sys.stderr, flush=True)

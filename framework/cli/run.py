@@ -13,10 +13,11 @@ from framework.cli.output import write_file
 from framework.diagnostics import Report
 from framework.diagnostics.engine import diagnose_graph
 from framework.diagnostics.text import printable
-from framework.ir import NotFoundError, UnimplementedError, grad_var_name, words
+from framework.ir import InvalidArgumentError, NotFoundError, UnimplementedError, grad_var_name, words
 from framework.measure.measurements import Measurements
 from framework.measure.readiness import forward_ops, without_value
 from framework.measure.replay import Replay
+from framework.runtime.executor import stray_feeds
 from framework.runtime.instructions import require_kernels
 from framework.runtime.tensors import to_numpy
 
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    given = inputs.read_inputs(args)
+    given = inputs.read_inputs(args, args.output)
     given.program.run = None  # of a watched run, it is the one step that runs
     structure = diagnose_graph(given.graph, args.loss, why_no_run="the program was not run")
     if structure.analysis.reach.missing or structure.analysis.failures:
@@ -37,14 +38,15 @@ def run(args: argparse.Namespace) -> int:
     ops = forward_ops(structure.analysis.reach, given.feed)
     require_kernels(ops)
     if lacking := without_value(structure.analysis.reach, ops, given.feed):
-        raise NotFoundError(f"There is no value for {words.listing(lacking)}. Give --feed or --params, or --random.")
+        advice = " ".join(stray_feeds(given.program, given.feed)) or "Give --feed or --params, or --random."
+        raise NotFoundError(f"There is no value for {words.listing(lacking)}. {advice}")
     diagnosis = given.diagnose()
     report, replay = diagnosis.report, diagnosis.analysis.rerun
     if isinstance(replay, Replay):
         if args.output:
             write_file(args.output, _npz(report, replay))
         print(printable(_table(report, replay.measurements)), end="\n\n")
-    elif not diagnosis.analysis.failures:
+    elif not any(isinstance(each, InvalidArgumentError | NotFoundError) for each in diagnosis.analysis.failures):
         raise UnimplementedError(next(each.reason for each in report.skipped if each.check == "nan-gradient"))
     print(report)
     return int(report.fails(args.strict))

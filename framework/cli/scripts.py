@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 
-from framework.diagnostics.rule import matching_codes
 from framework.ir import InvalidArgumentError
 from framework.watching.process import Script, find_python
 
@@ -28,7 +27,5 @@ def read_script(args: argparse.Namespace) -> tuple[str, Script]:
     if not args.module:
         open(given[0], "rb").close()
     python = find_python(args.python)
-    for pattern in args.ignore:
-        matching_codes(pattern.partition(":")[0])
     command = [*(["--python", args.python] if args.python else []), *["-m"] * bool(args.module), *given]
     return python, Script(given[0], bool(args.module), given[1:], command)

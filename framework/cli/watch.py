@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 import sys
 from dataclasses import replace
 
 from framework.cli import scripts
 from framework.cli.inputs import add_gate_arguments, counting_number, print_report
+from framework.cli.output import say_saved
 from framework.diagnostics.text import printable
 from framework.ir import InvalidArgumentError
 from framework.watching.collector import Collector
@@ -42,8 +42,9 @@ def run(args: argparse.Namespace) -> int:
     if is_saved and rank:  # the first rank reports for all
         return int(collector.rank.tables.header.ending not in ("finished", "stopped"))
     report = collector.report(whole_job(store, ranks) if store and is_saved and ranks > 1 else None)
-    if store:
-        saved = store.problem or f"Saved the run as {args.output}. To open it: stopgrad app {shlex.quote(args.output)}"
-        print(printable(saved), file=sys.stderr, flush=True)
+    if is_saved:
+        say_saved("the run", args.output)
+    elif store:
+        print(printable(store.problem), file=sys.stderr, flush=True)
     print_report(report, args.format, script.target)
     return 2 if store and store.problem else int(report.fails(args.strict))

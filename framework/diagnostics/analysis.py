@@ -17,6 +17,7 @@ from framework.diagnostics.cuts import Cut, CutKind, Routes
 from framework.diagnostics.diagnostic import Thresholds
 from framework.diagnostics.flags import unbroken_runs
 from framework.diagnostics.loss import Loss, choose_loss
+from framework.diagnostics.merging import line_of
 from framework.diagnostics.several_losses import left_to_other_losses
 from framework.ir import EnforceNotMet, GradState, Variable
 from framework.ir.capture import Skipped
@@ -161,7 +162,12 @@ class Analysis:
                 group.parameters.append(value)
                 if cut not in group.cuts:
                     group.cuts.append(cut)
-        return sorted(by_cause.values(), key=lambda group: group.cut.order)
+        by_line: dict[Hashable, CutOff] = defaultdict(CutOff)
+        for number, group in enumerate(sorted(by_cause.values(), key=lambda group: group.cut.order)):
+            joined = by_line[group.cut.kind, line_of(group.cut.op) or number]
+            joined.cuts += group.cuts
+            joined.parameters += group.parameters
+        return [*by_line.values()]
 
     def blamed_cut(self, value: Value) -> Cut | None:
         """The first on its way to the loss. An export's quantisation is meant, so it hides no later cut."""

@@ -22,11 +22,13 @@ from framework.ir import (
     Variable,
     words,
 )
+from framework.ir.errors import EndlessLoopError
 from framework.measure.readiness import obstacles
 from framework.measure.replay import Replay
 from framework.measure.training_step import TrainingStep
 from framework.ops.call import bind, require_declared
 from framework.ops.describe import describe
+from framework.runtime.executor import stray_feeds
 from framework.runtime.places import Place, device_of
 from framework.runtime.runner import Progress
 
@@ -72,6 +74,7 @@ def diagnose_graph(
     _check_protos(analysis)
     values = {getattr(name, "name", name): value for name, value in (feed or {}).items()}
     report = judge(analysis, why_no_run or _measure(analysis, values, device, progress))
+    report.notes.extend(stray_feeds(program, values))
     return Diagnosis(patches.of_step(report, program), analysis)
 
 
@@ -102,6 +105,10 @@ def _measure(analysis: Analysis, feed: Mapping[str, Any], device: Place, progres
         replay = Replay(step, progress)
         replay = in_better_mode(analysis, replay) if analysis.is_export else replay
         analysis.numbers, analysis.rerun = replay.measurements, replay
+    except EndlessLoopError as error:
+        error.op = step.original(error.op) if step else error.op
+        analysis.failures.append(error)
+        return error.message
     except (UnimplementedError, ResourceExhaustedError) as error:
         return error.message
     except EnforceNotMet as error:

@@ -12,6 +12,7 @@ from framework.diagnostics.diagnostic import Diagnostic, Thresholds
 from framework.diagnostics.doubts import with_doubts
 from framework.diagnostics.heads import is_statistic
 from framework.diagnostics.loss import choose_loss
+from framework.diagnostics.merging import merged
 from framework.diagnostics.report import ParameterState, Report, Subject
 from framework.diagnostics.rule import rules
 from framework.diagnostics.what_ifs import attributed, what_if_notes
@@ -52,7 +53,7 @@ def judge(analysis: Analysis, why_no_numbers: str = "nothing was measured") -> R
             analysis.skip(rule.code, why_no_gradients)
         else:
             found += check(analysis)
-    found = with_doubts(analysis, found)
+    found = merged(program, with_doubts(analysis, found))
     return Report(
         loss=analysis.loss.name if analysis.loss else None,
         ops=sum(len(block.ops) for block in program.blocks),

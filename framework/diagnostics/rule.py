@@ -15,6 +15,7 @@ from typing import Any
 from framework.diagnostics.analysis import Analysis, CutOff
 from framework.diagnostics.cuts import Cut, CutKind, frontier
 from framework.diagnostics.diagnostic import Diagnostic, Severity
+from framework.diagnostics.merging import line_of
 from framework.diagnostics.repair import reopen
 from framework.ir import EnforceNotMet, InvalidArgumentError, Operator, OpRef, Source, Variable, words
 from framework.patching.remedies.cuts import Reconnect
@@ -77,7 +78,10 @@ def cut_findings(rule: Rule, analysis: Analysis, cut_off: list[CutOff], one: str
         if (cut.kind is not CutKind.FLAG or cut.quantises) and (alike := len({each.op for each in group.cuts}) - 1):
             detail += f" or through one of {words.count(alike, 'op')} like it" if alike > 1 else " or an op like it"
         elif len(causes) > 1:
-            detail += " or through one of the flags that follow it in a row, as under no_grad"
+            is_repeated = len({line_of(each.op) for each in group.cuts} - {None}) == 1 and cut.op and cut.op.source
+            detail += " or through one of the flags that " + (
+                "the same line sets" if is_repeated else "follow it in a row, as under no_grad"
+            )
         path = []
         if number < 50 and not analysis.is_trial:  # each of these costs a pass over the graph
             start = next(value for value in group.parameters if analysis.blamed_cut(value) == cut)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import PurePosixPath
+import os
+from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 from urllib.parse import quote
 
@@ -14,7 +15,10 @@ from framework.patching.patch import Patch
 
 
 def to_sarif(report: Report, file: str) -> dict[str, Any]:
-    """`file` is the program's, where a finding is placed when it has no source line."""
+    """`file` is the program's. A finding is placed there if it has no source line in the working directory.
+
+    GitHub wants a line and a relative path in every result, and opens an alert for a suppressed one too.
+    """
     driver = {
         "name": "stopgrad",
         "rules": [
@@ -27,10 +31,14 @@ def to_sarif(report: Report, file: str) -> dict[str, Any]:
             for rule, _ in rules().values()
         ],
     }
-    results = [_result(each, file) for each in report.diagnostics]
-    results += [_result(each, file) | {"suppressions": [{"kind": "external"}]} for each in report.ignored]
+    places = _Places(report, file)
+    results = [_result(each, places) for each in report.diagnostics]
     skipped = [
         {"level": "note", "message": {"text": f"Not checked: {each.check} ({each.reason})"}} for each in report.skipped
+    ]
+    skipped += [
+        {"level": "note", "message": {"text": _plain(f"Ignored: {each.code}: {each.message}")}}
+        for each in report.ignored
     ]
     invocation = {"executionSuccessful": True, "toolExecutionNotifications": skipped}
     return {
@@ -40,17 +48,46 @@ def to_sarif(report: Report, file: str) -> dict[str, Any]:
     }
 
 
-def _result(diagnostic: Diagnostic, file: str) -> dict[str, Any]:
+class _Places:
+    """Paths as a code-scanning service knows them: from the working directory."""
+
+    def __init__(self, report: Report, file: str) -> None:
+        program = report.program
+        if os.path.isdir(file) and program and program.origin:
+            file = os.path.join(file, program.origin.file_name)
+        self._file = PurePath(os.path.relpath(file)).as_posix()
+        self._folders = [os.getcwd(), *([program.run.ranks[0].tables.header.folder] if program and program.run else [])]
+
+    def path(self, file: str) -> str | None:
+        if file == PurePath(self._file).name:  # a text program knows only its own name
+            return self._file
+        path = PurePosixPath(file.replace("\\", "/"))
+        if not path.is_absolute() and not PureWindowsPath(file).drive:
+            return str(path)
+        folders = (PurePosixPath(each.replace("\\", "/")) for each in self._folders if each)
+        return next((str(path.relative_to(each)) for each in folders if path.is_relative_to(each)), None)
+
+    def physical(self, file: str, line: int) -> dict[str, Any]:
+        path = self.path(file) if file else None
+        return {
+            "artifactLocation": {"uri": _uri(path or self._file)},
+            "region": {"startLine": max(line, 1) if path else 1},
+        }
+
+
+def _result(diagnostic: Diagnostic, places: _Places) -> dict[str, Any]:
     source, fix = diagnostic.source, diagnostic.fix
-    physical = _physical(source.file, source.line) if source else _physical(file, 0)
+    physical = places.physical(source.file, source.line) if source else places.physical("", 1)
     location: dict[str, Any] = {"physicalLocation": physical}
+    elsewhere = f"At {source}" if source and places.path(source.file) is None else ""
     if diagnostic.op:
         location["logicalLocations"] = [{"name": diagnostic.op.type, "fullyQualifiedName": str(diagnostic.op)}]
     repair = f"Fix: {fix_options(fix)} ({fix.effect})" if fix else ""
-    text = "\n".join(filter(None, [diagnostic.message, diagnostic.detail, repair, diagnostic.help]))
+    text = "\n".join(filter(None, [diagnostic.message, elsewhere, diagnostic.detail, repair, diagnostic.help]))
     related = [
-        {"id": number, "physicalLocation": _physical(each.file, each.line), "message": {"text": each.label}}
+        {"id": number, "physicalLocation": places.physical(each.file, each.line), "message": {"text": each.label}}
         for number, each in enumerate(diagnostic.related)
+        if places.path(each.file)
     ]
     return {
         "ruleId": diagnostic.code,
@@ -60,16 +97,20 @@ def _result(diagnostic: Diagnostic, file: str) -> dict[str, Any]:
         "locations": [location],
         "properties": {"parameters": diagnostic.parameters, "vars": diagnostic.vars}
         | ({"harmfulFix": fix.harmful} if fix else {}),
-    } | {key: held for key, held in (("relatedLocations", related), ("fixes", _fixes(diagnostic.patch))) if held}
+    } | {
+        key: held for key, held in (("relatedLocations", related), ("fixes", _fixes(diagnostic.patch, places))) if held
+    }
 
 
-def _fixes(patch: Patch | None) -> list[dict[str, Any]]:
-    if patch is None:
+def _fixes(patch: Patch | None, places: _Places) -> list[dict[str, Any]]:
+    if patch is None or not all(places.path(each.file) for each in patch.edits):
         return []
     changes: dict[str, list[dict[str, Any]]] = {}
     for each in patch.edits:
         region = {"startLine": each.start, "startColumn": 1, "endLine": each.end, "endColumn": 1}
-        changes.setdefault(each.file, []).append({"deletedRegion": region, "insertedContent": {"text": each.text}})
+        changes.setdefault(places.path(each.file) or "", []).append(
+            {"deletedRegion": region, "insertedContent": {"text": each.text}}
+        )
     files = [{"artifactLocation": {"uri": _uri(file)}, "replacements": held} for file, held in changes.items()]
     return [
         {
@@ -84,10 +125,5 @@ def _plain(text: str) -> str:
     return text.replace("](", "]\\(")
 
 
-def _physical(file: str, line: int) -> dict[str, Any]:
-    return {"artifactLocation": {"uri": _uri(file)}} | ({"region": {"startLine": line}} if line > 0 else {})
-
-
-def _uri(file: str) -> str:
-    path = PurePosixPath(file.replace("\\", "/"))
-    return ("file://" if path.is_absolute() else "") + quote(str(path), errors="replace")
+def _uri(path: str) -> str:
+    return quote(path, errors="replace")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 BAD_ENDINGS = {"failed": "failed", "killed": "was killed", "interrupted": "was interrupted"}
+_MOST_SHOWN, _MOST_OPTIONS = 10, 24
 _RAISING = ("freed-graph", "overwritten-variable")  # our replay gets past these, and the real call does not
 
 
@@ -25,7 +26,9 @@ def printable(text: str) -> str:
 def fix_options(fix: Fix) -> str:
     """The command-line options that apply a fix."""
     option = "--stop" if fix.stop else "--unstop"
-    return " ".join(f"{option}{'=' if name.startswith('-') else ' '}{shlex.quote(name)}" for name in fix.origins)
+    shown = fix.origins if len(fix.origins) <= _MOST_OPTIONS else fix.origins[:3]
+    options = " ".join(f"{option}{'=' if name.startswith('-') else ' '}{shlex.quote(name)}" for name in shown)
+    return options + f" and {len(fix.origins) - 3:,} more, which --format json lists" * (shown is not fix.origins)
 
 
 def diagnostic_text(diagnostic: Diagnostic) -> str:
@@ -71,4 +74,8 @@ def report_text(report: Report) -> str:
         by_reason.setdefault(each.reason, []).append(each.check)
     footer = [f"note: {note}" for note in report.notes]
     footer += [f"not checked: {', '.join(checks)} ({reason})" for reason, checks in by_reason.items()]
-    return printable("\n\n".join([*map(diagnostic_text, report.diagnostics), "\n".join([*footer, summary(report)])]))
+    parts = [*map(diagnostic_text, report.diagnostics[:_MOST_SHOWN])]
+    if rest := Counter(f"{each.severity}[{each.code}]" for each in report.diagnostics[_MOST_SHOWN:]):
+        counted = ", ".join(f"{count:,} {kind}" for kind, count in rest.items())
+        parts.append(f"And {rest.total():,} more, which --format json lists: {counted}.")
+    return printable("\n\n".join([*parts, "\n".join([*footer, summary(report)])]))

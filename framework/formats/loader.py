@@ -62,6 +62,23 @@ def load_files(files: Mapping[str, bytes]) -> Program:
     return _settled(file, program, stored)
 
 
+def found_by_itself(path: StrPath, program: Program, other: StrPath) -> bool:
+    """Whether opening `path` takes `other` for a program or for weights, without being told to."""
+    path, other = Path(path).resolve(), Path(other).resolve()
+    if not other.is_file():
+        return False
+    file = File.on_disk(other, other.name)
+    if path.is_dir():
+        return path in other.parents and kind_of(file) in (
+            *WEIGHT_KINDS,
+            *_PROGRAM_FILES,
+            *_PROGRAM_TEXTS,
+            Kind.ARCHIVE,
+        )
+    is_named = same_stem(file, File.of_bytes(path.name, b"")) or program.global_block().has_var(other.name)
+    return other.parent == path.parent and is_named and binary_kind(file) in WEIGHT_KINDS
+
+
 def load_arrays(path: StrPath) -> dict[str, np.ndarray]:
     """The arrays of an `.npz` file, by name."""
     return read_arrays(File.on_disk(Path(path), str(path)).content, str(path))

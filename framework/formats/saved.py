@@ -5,11 +5,10 @@ from __future__ import annotations
 import io
 import json
 import os
-import secrets
-from pathlib import Path
 
 from framework.formats import archives
 from framework.formats.errors import FileError
+from framework.formats.replacing import replacing
 from framework.formats.saved_reader import ManifestReader
 from framework.formats.saved_writer import MANIFEST, VERSION, write_program
 from framework.ir import FormatError, Program
@@ -24,20 +23,11 @@ def to_bytes(program: Program) -> bytes:
 
 def save(program: Program, path: str | os.PathLike[str]) -> None:
     """Write a `.stopgrad` file. It appears whole or not at all, and a failure leaves an older file as it was."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
+    if os.path.exists(path) and not os.path.isfile(path):
         raise FileError(str(path), "This is a folder or a device. Give the name of a file to write.")
-    partial = target.with_name(f".stopgrad-{secrets.token_hex(8)}.partial")
     try:
-        stream = partial.open("xb")
-        try:
-            with stream:
-                write_program(program, stream)
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as stream:
+            write_program(program, stream)
     except OSError as error:
         raise FileError(str(path), f"The file cannot be written: {error.strerror}.") from None
 

@@ -52,5 +52,9 @@ class ResourceExhaustedError(EnforceNotMet):
     """A run would pass one of the limits in `framework.ir.limits`, or memory ran out."""
 
 
+class EndlessLoopError(ResourceExhaustedError):
+    """A run's loops have not ended within their limit."""
+
+
 class FormatError(EnforceNotMet):
     """A file cannot be read. The text is one line: what the file is, and what to do."""

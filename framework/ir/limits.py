@@ -5,7 +5,13 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from framework.ir.errors import EnforceNotMet, FormatError, InvalidArgumentError, ResourceExhaustedError
+from framework.ir.errors import (
+    EndlessLoopError,
+    EnforceNotMet,
+    FormatError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+)
 
 GIB = 1 << 30
 
@@ -44,7 +50,8 @@ UNPACK_RATIO = Limit("UNPACK_RATIO", "how many times larger an archive may unpac
 FILES = Limit("FILES", "files in a folder or archive", 50_000)
 OPS = Limit("OPS", "ops in a program", 1_000_000)
 BLOCK_DEPTH = Limit("BLOCK_DEPTH", "block nesting", 64)
-LOOP_ITERATIONS = Limit("LOOP_ITERATIONS", "loop iterations in a run", 100_000, ResourceExhaustedError)
+LOOP_ITERATIONS = Limit("LOOP_ITERATIONS", "loop iterations in a run", 100_000, EndlessLoopError)
+PARTS = Limit("PARTS", "parts that one op splits a tensor into", 100_000, ResourceExhaustedError)
 RUN_BYTES = Limit("RUN_BYTES", "memory for a run in bytes", 16 * GIB, ResourceExhaustedError)
 OPEN_PROGRAMS = Limit("OPEN_PROGRAMS", "programs that one visitor has open", 40)
 KEPT_BYTES = Limit("KEPT_BYTES", "memory for all visitors' programs in bytes", 4 * GIB)

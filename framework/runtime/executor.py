@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Iterable, Mapping, MutableMapping
 from contextlib import suppress
 from dataclasses import replace
@@ -17,8 +18,10 @@ from framework.runtime.guard import GuardedRunner
 from framework.runtime.instructions import Instruction, prepare, require_kernels, schedule_frees
 from framework.runtime.places import CPUPlace, Place, device_of
 from framework.runtime.prune import needed_ops
-from framework.runtime.random_values import initial_value
+from framework.runtime.random_values import initial_value, require_weights
 from framework.runtime.runner import Observer, Values
+
+_MOST_STRAYS = 3
 
 
 class Scope(dict[str, Any]):
@@ -52,6 +55,8 @@ class Executor:
         state = program.values if scope is None else scope
         fed = {_name(name): value for name, value in (feed or {}).items()}
         values = run(fed, state, next(self._seeds))
+        for sentence in stray_feeds(program, fed):
+            warnings.warn(sentence, stacklevel=2)
         shared = {_memory(value) for value in (*run.inputs.values(), *state.values()) if torch.is_tensor(value)}
         return [to_numpy(_unshared(values[name], shared)) for name in fetches]
 
@@ -93,6 +98,7 @@ class Run:
             name for name in written if (var := block.find_var(name)) and var.persistable and name in self.needs
         ]
         schedule_frees(self.instructions, {*fetches, *self.updates})
+        self._trains = any(op.role == "backward" for op in ops)
         self.inputs: Values = {}
 
     def __call__(
@@ -120,6 +126,11 @@ class Run:
         from framework.runtime.tensors import to_tensor
 
         block, inputs, kept = self.program.global_block(), {}, {}
+        made = (block.find_var(name) for name in self.needs if name not in feed and name not in state)
+        if self.program.dialect.hand_written:
+            require_weights(
+                [var for var in made if var and var.is_parameter and var.name not in self.program.values], self._trains
+            )
         for name in {**self.needs, **feed}:
             var = block.find_var(name)
             if var is None or var.kind == "other":
@@ -154,12 +165,20 @@ def external_reads(instructions: list[Instruction], fetches: Iterable[str]) -> d
     return {name: None for name in fetches if name not in written} | needs
 
 
+def stray_feeds(program: Program, feed: Iterable[str]) -> list[str]:
+    """A sentence for each of the first keys that name no variable."""
+    known, said = program.global_block().vars, []
+    for name in [each for each in feed if each not in known][:_MOST_STRAYS]:
+        inputs = {each.lower(): each for each, var in known.items() if each not in feed}
+        close = "".join(f" Is it '{inputs[each]}'?" for each in get_close_matches(str(name).lower(), inputs, n=1))
+        said.append(f"The feed has '{name}', which the program does not.{close}")
+    return said
+
+
 def _no_value(op: Operator, var: Variable, feed: Mapping[str, Any]) -> NotFoundError:
     slot = next((slot for slot, names in op.inputs.items() if var.name in names), var.name)
     advice = "Feed it, or load the weights with the program." if var.persistable else "Feed it."
-    unused = [name for name in feed if not var.block.has_var(name)]
-    for close in get_close_matches(var.name, unused, n=1):
-        advice += f" The feed has '{close}', which the program does not."
+    advice = " ".join([advice, *stray_feeds(var.block.program, feed)])
     return NotFoundError(
         f"variable({slot}) cannot be found in scope for operator '{op.type}'.\n'{var.name}' has no value. {advice}", op
     )

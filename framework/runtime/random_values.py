@@ -45,8 +45,13 @@ def require_room(size: int, held: int = 0) -> None:
         )
 
 
+def require_weights(weights: list[Variable], with_gradients: bool) -> None:
+    """Before the first of them is made."""
+    require_room(sum(math.prod(concrete_shape(var)) * 4 for var in weights) * (1 + with_gradients))
+
+
 def _free_bytes() -> int | None:
-    """What Linux says is available, within a container's limit. None on other systems."""
+    """What Linux says is available, within the limits of a container and of the process. None on other systems."""
     free = []
     with suppress(OSError, StopIteration):
         lines = Path("/proc/meminfo").read_text().splitlines()
@@ -54,6 +59,9 @@ def _free_bytes() -> int | None:
     with suppress(OSError, ValueError):
         most, used = (int(Path(f"/sys/fs/cgroup/memory.{name}").read_text()) for name in ("max", "current"))
         free.append(max(most - used, most // 8))  # `used` counts file caches, which can be dropped
+    with suppress(OSError, ValueError):
+        lines = Path("/proc/self/limits").read_text().splitlines()
+        free += [int(line.split()[3]) for line in lines if line.startswith("Max address space")]  # ulimit -v
     return min(free, default=None)
 
 

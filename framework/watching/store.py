@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from framework.formats import run_file
 from framework.formats.errors import FileError
+from framework.formats.replacing import replacing
 from framework.ir import EnforceNotMet
 from framework.measure.watched import RankRun, WatchedRun
 
@@ -33,7 +33,6 @@ class RunStore:
     def save(self, rank: RankRun, step: bytes | None) -> None:
         """A full disk must not end the training."""
         members = run_file.rank_members(rank) | ({run_file.STEP: step} if step else {})
-        partial = self._path.with_name(f".stopgrad-{secrets.token_hex(8)}.partial")
         try:
             with self._locked():
                 others = self._members()
@@ -43,13 +42,11 @@ class RunStore:
                     if not name.endswith(".bin") and others[name] == self._earlier.get(name)
                 }
                 kept = {name: content for name, content in others.items() if name.partition(".")[0] not in stale}
-                partial.write_bytes(run_file.pack(kept | members))
-                partial.replace(self._path)
+                with replacing(self._path) as stream:
+                    stream.write(run_file.pack(kept | members))
             self.problem = ""
         except OSError as error:
             self.problem = f"{self.name} could not be written: {error.strerror}."
-            with contextlib.suppress(OSError):
-                partial.unlink()
 
     def read(self) -> WatchedRun:
         return run_file.read_run(run_file.unpack(self._path.read_bytes()))

@@ -8,6 +8,7 @@ from framework.backward.reach import NONZERO, Reach
 from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.merging import line_of
 from framework.diagnostics.repair import try_stopping
 from framework.diagnostics.rule import Rule
 from framework.ir import GradState, words
@@ -37,7 +38,7 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
     by_cause: dict[Hashable, list[Node]] = {}
     for node in reversed(analysis.reach.missing):
         kind = Meaning.QUANTISES if node.info.means(Meaning.QUANTISES) else node.op.type
-        by_cause.setdefault(kind if analysis.is_export else node, []).append(node)
+        by_cause.setdefault(kind if analysis.is_export else line_of(node.op) or node, []).append(node)
     for nodes in by_cause.values():
         yield _finding(analysis, nodes)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from framework.ir import limits
 from framework.ops.checks import axis_of, broadcastable, has_rank, listed, require, same_shape
 from framework.ops.examples import example, floats
 from framework.ops.lazy import Tensor, torch
@@ -71,6 +72,7 @@ def split(x: Tensor, *, axis: int = 0, num: int = 0, sections: Sequence[int] = (
     total, sizes = x.shape[axis], listed(sections)
     if num > 0:
         require(total % num == 0, f"num must divide the size {total} of axis {axis}. But received num = {num}.")
+        limits.PARTS.check(num)
         sizes = [total // num] * num
     elif sizes.count(-1) == 1:
         sizes[sizes.index(-1)] = total - sum(sizes) - 1
@@ -101,7 +103,8 @@ def _unstack(type: str, output: str) -> None:
     @op(type, f"X -> {output}*", ignores="num", examples=[example(floats(2, 3), axis=-1, counts={output: 3})])
     def unstack(x: Tensor, *, axis: int = 0) -> list[Tensor]:
         require(x.dim(), "X must have an axis to take apart. But received a tensor of shape [].")
-        return list(x.unbind(axis_of(axis, x.dim())))
+        limits.PARTS.check(x.shape[axis_of(axis, x.dim())])
+        return list(x.unbind(axis))
 
     @unstack.grad("X", shape_only="X")
     def unstack_grad(x: Tensor, dout: list[Tensor | None], *, axis: int, device: torch.device) -> Tensor:

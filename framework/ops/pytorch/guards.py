@@ -110,7 +110,12 @@ def _embedding_bag(given: Arguments) -> None:
     require(bool((given["offsets"].diff() >= 0).all()), "offsets must not decrease.")
 
 
+def _split(given: Arguments) -> None:
+    limits.PARTS.check(given["self"].shape[given.get("dim", 0)] // max(given.get("split_size", 1), 1))
+
+
 _GUARDS: dict[str, Callable[[Arguments], None]] = {
+    **dict.fromkeys(("unbind", "unbind_copy", "split", "unsafe_split"), _split),
     "native_batch_norm": _batch_norm,
     "native_batch_norm_backward": _batch_norm,
     "native_group_norm": _group_norm,

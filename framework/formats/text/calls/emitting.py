@@ -9,7 +9,7 @@ from typing import Any
 from framework import layers
 from framework.formats.text.draft import draft
 from framework.formats.text.errors import BeyondSubset
-from framework.ir import InvalidArgumentError, Variable
+from framework.ir import InvalidArgumentError, Variable, limits
 from framework.ir.dtypes import carries_gradient, dtype_name
 from framework.ops import builder
 from framework.ops.checks import axis_of, require
@@ -29,6 +29,7 @@ def emit(op: str, *inputs: Any, **attrs: Any) -> Variable:
 def emit_several(op: str, count: int, *inputs: Any, **attrs: Any) -> list[Variable]:
     current = draft()
     current.count(0)
+    limits.PARTS.check(count)
     outputs = [each for each in builder.call(current.block, op, inputs, attrs, count) if isinstance(each, Variable)]
     current.record()
     current.libraries.update(dict.fromkeys(outputs, current.library))
