@@ -18,7 +18,7 @@ from framework.cli.output import say_saved, write_file, write_files
 from framework.diagnostics import patches
 from framework.diagnostics.text import diagnostic_text, printable
 from framework.fixing import trials, verdict
-from framework.fixing.search import MOST_RUNS, Search
+from framework.fixing.search import MOST_RUNS, Mend, Search
 from framework.fixing.trials import Trial, Trials
 from framework.formats import run_file
 from framework.ir import InvalidArgumentError, words
@@ -28,6 +28,7 @@ from framework.watching.process import Script
 from framework.watching.store import RunStore
 
 _OUTPUT_LINES = 15
+_MAY_BE_MEANT = ("gradient-blocked", "not-in-optimizer")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +55,7 @@ def _fix(args: argparse.Namespace, python: str, script: Script) -> int:
     extent = f"{args.steps:,} steps" if args.steps else f"{trials.MOST_STEPS:,} steps or {trials.MOST_SECONDS:.0f} s"
     _tell(
         f"stopgrad will run {script.target} several times, for up to {extent} of training each, in a copy of this "
-        "folder.\nWhat it writes to an absolute path elsewhere, or sends over the network, happens in every run."
+        "folder.\nWhat it writes to an absolute path in its code or settings, or sends over the network, happens in every run."
     )
     _tell("run 1: as it is")
     runs = Trials(python, replace(script, steps=args.steps), args.ignore, _show_step)
@@ -99,14 +100,25 @@ def _show_step(step: int) -> None:
 
 
 def _kept(search: Search, first: Trial, patch: Patch) -> list[str]:
-    mends = [f"fixed[{each.finding.code}]: {each.finding.message}\n   {each.candidate.title}" for each in search.kept]
-    return [*mends, patch.shown, _before_and_after(search, first)] if mends else []
+    return [*map(_mended, search.kept), patch.shown, _before_and_after(search, first)] if search.kept else []
+
+
+def _mended(mend: Mend) -> str:
+    code = mend.finding.code
+    lines = [f"fixed[{code}]: {mend.finding.message}", mend.candidate.title]
+    lines += [f"works too, and learns less in these steps: {each}" for each in mend.others]
+    if code in _MAY_BE_MEANT:
+        lines.append(f"If they are meant to stay fixed, leave this edit out: freeze them, or pass --ignore {code}.")
+    return "\n   ".join(lines)
 
 
 def _before_and_after(search: Search, first: Trial) -> str:
-    measured = f"before: {verdict.measured(first)}\nafter:  {verdict.measured(search.now)}"
-    is_other = any(each.candidate.changes_loss for each in search.kept)
-    return measured + "\nThe patch changes what the loss measures, so the two are not comparable." * is_other
+    lines = [f"before: {verdict.measured(first)}", f"after:  {verdict.measured(search.now)}"]
+    if codes := dict.fromkeys(each.finding.code for each in search.kept if each.candidate.changes_loss):
+        lines.append(
+            f"The edit for {' and '.join(codes)} changes what the loss measures, so the two are not comparable."
+        )
+    return "\n".join(lines)
 
 
 def _left(search: Search) -> list[str]:
@@ -132,7 +144,11 @@ def _summary(search: Search, first: Trial) -> str:
     if search.kept:
         said = f"A patch of {words.count(len(search.kept), 'edit')}, after {runs}; {left}"
     else:
-        said = f"No patch, after {runs}; {left}" if first.report.findings else "No patch, since there is no finding"
+        said = (
+            f"No patch, after {runs}; {left}"
+            if first.report.findings
+            else "No patch, since there is no error or warning"
+        )
     unchecked = ", ".join(dict.fromkeys(each.check for each in report.skipped))
     said += "; the script fails" * search.now.has_failed + f"; not checked: {unchecked}" * bool(unchecked)
     return "\n".join([*footer, f"{said}."])

@@ -42,11 +42,11 @@ def rate_places(run: RunAnalysis, optimizer: int, scheduled: bool = False) -> tu
 def rate_change(run: RunAnalysis, optimizer: int, is_too_high: bool) -> ChangeRate:
     updater, rates = run.tables.updaters.get(optimizer), [each.update.rate for each in run.series[optimizer]]
     if updater is None:
-        return ChangeRate((run.source(rate_places(run, optimizer)[0]),), (), is_too_high, False)
+        return ChangeRate((run.source(rate_places(run, optimizer)[0]),), (), is_too_high)
     seen = updater.peak, max(filter(None, rates), default=rates[0]), rates[0]
     places = run.source(updater.site), run.source(updater.scheduler_site)
     is_adaptive = updater.epsilon is not None
-    return ChangeRate(places, tuple(each for each in seen if each is not None), is_too_high, is_adaptive)
+    return ChangeRate(places, tuple(each for each in seen if each is not None), is_too_high, is_adaptive, updater.type)
 
 
 def dead_layers(run: RunAnalysis, were_alive: bool = False) -> list[tuple[str, int | None, float, int]]:

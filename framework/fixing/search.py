@@ -21,6 +21,7 @@ class Mend:
     finding: Diagnostic
     candidate: Candidate
     after: Trial
+    others: tuple[str, ...] = ()  # the titles of values that work too, but less well
 
 
 @dataclass
@@ -57,12 +58,13 @@ class Search:
             problem = verdict.objection(before, after, finding, candidate.changes_loss, candidate.is_searched)
             is_beaten = best is not None and (problem or not verdict.is_better(after, best.after, finding, before))
             if self.trials.count > count:
-                said = f"no: {problem.reason}" if problem else "no better" if is_beaten else "works"
+                refusal = problem and f"{'not by itself' if problem.may_be_another_fault else 'no'}: {problem.reason}"
+                said = refusal or ("no better" if is_beaten else "works")
                 self.tell(f"   {said}" + f" ({verdict.measured(after)})" * (not problem))
             if is_beaten:
                 break
             if problem is None:
-                best = Mend(finding, candidate, after)
+                best = Mend(finding, candidate, after, (*best.others, best.candidate.title) if best else ())
                 if not candidate.is_searched:
                     break
             else:

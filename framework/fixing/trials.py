@@ -143,5 +143,7 @@ class _Progress(Collector):
 
 
 def _in_copy(argument: str, root: str) -> str:
-    """An absolute path into the working directory, alone or after "=", is to name the copy."""
-    return re.sub(rf"(^|=)(?={re.escape(os.getcwd())}(/|$))", lambda match: match[1] + root, argument)
+    """An absolute path, alone or after "=", is to name the copy."""
+    match = re.fullmatch(r"([\w.-]+=)?((/[^/]+)/.*)", argument)
+    is_path = match and os.path.isdir(match[3]) and match[3] not in ("/dev", "/proc", "/sys")
+    return f"{match[1] or ''}{root}{match[2]}" if match and is_path else argument

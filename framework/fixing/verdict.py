@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+import textwrap
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ class Course:
         return max(self.first, self.start) - self.end
 
     def __str__(self) -> str:
-        end = words.number_text(self.end, 3) if self.is_finite else "NaN or infinity"
+        end = f"about {words.number_text(self.end, 3)}" if self.is_finite else "NaN or infinity"
         return f"from {words.number_text(self.first, 3)} to {end}"
 
 
@@ -81,17 +82,20 @@ def objection(
 def is_better(one: Trial, other: Trial, finding: Diagnostic, before: Trial) -> bool:
     """Clearly so, of two values in a search."""
     pairs = zip(_judged(one, finding, before), _judged(other, finding, before), strict=False)
-    return any(a.end < b.end - max(a.noise + b.noise, _SLACK / 2 * b.fall) for (_, a), (_, b) in pairs)
+    return any(
+        a.end < b.end - max(a.noise + b.noise, min(_SLACK / 2 * b.fall, abs(b.end) / 2)) for (_, a), (_, b) in pairs
+    )
 
 
 def measured(trial: Trial) -> str:
     """The run in one line."""
-    run, losses = trial.analysis, [*courses(trial).values()]
+    run, losses = trial.analysis, [*courses(trial).items()]
     parts = [words.count(run.header.steps, "step")]
-    parts += [f"loss {' and '.join(map(str, losses[:3]))}"] * bool(losses)
-    parts.append(
-        f"{len(_moving(trial))} of {words.count(len(run.trainable - run.fleeting), 'trainable parameter')} change"
-    )
+    for names, course in losses[:3]:
+        whose = words.by_module(sorted(names), [*run.names.values()]).partition(" (")[0]
+        parts.append(f"loss of {whose} {course}" if losses[1:] else f"loss {course}")
+    learners = (run.meant_to_learn | run.had_gradient) - run.fleeting
+    parts.append(f"{len(_moving(trial))} of {words.count(len(learners), 'trainable parameter')} change")
     parts += [f"then {_failure(trial)}"] * trial.has_failed
     codes = ", ".join(each.code for each in trial.report.findings)
     return f"{', '.join(parts)}; {codes or 'no finding'}"
@@ -101,7 +105,11 @@ def _failure(trial: Trial) -> str:
     failures, header = trial.rank.tables.failures, trial.rank.tables.header
     if not trial.has_failed:
         return ""
-    return f"{failures[0].type}: {failures[0].headline[:90]}" if failures else header.exit
+    return (
+        f"{failures[0].type}: {textwrap.shorten(failures[0].headline, 80, placeholder=' …')}"
+        if failures
+        else header.exit
+    )
 
 
 def _moving(trial: Trial) -> set[str]:
@@ -151,7 +159,7 @@ def _is_worse(
         if any(one.end < old.end if old else one.fall > 0 for one, old in others):
             continue  # what one adversary gains, the other loses
         if must_fall and now.fall <= now.noise + _LEAST_FALL * abs(now.start):
-            return Objection(f"it merely stops training: the loss goes {now}")
+            return Objection(f"it does not learn: the loss goes {now}")
         if was and now.end > was.end + _SLACK * abs(was.fall) + was.noise + now.noise:
             return Objection(f"the loss is worse: it goes {now}, and without it {was}")
         if changes_loss and -now.fall > _SLACK * abs(now.start) + 2 * now.noise and not after.report.findings:

@@ -74,7 +74,7 @@ class TrainingStep:
         feed = {**self.feed, **(changed or {})}
         if self.seed is None:
             return self.run(feed, {}, observer=observer, precise=precise)
-        feed[self.seed.name] = torch.full(self.seed.shape or (), self.scale)
+        feed[self.seed.name] = torch.full(self.seed.shape or (), self.scale, dtype=torch.float64)
         results = self.run(feed, {}, observer=observer, precise=precise)
         return {name: tensor / self.scale if name in self.scaled else tensor for name, tensor in results.items()}
 

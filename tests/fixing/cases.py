@@ -671,6 +671,67 @@ CASES = read("""
      opt.step()
 +    schedule.step()
 
+== a round trip with functions that torch has too
+ model = mlp()
+ def loss(step):
+     hidden = model[0](x)
+-    hidden = hidden.detach().numpy()
+-    squashed = np.tanh(hidden)
+-    return F.mse_loss(model[2](torch.tensor(squashed)), y)
++    squashed = torch.tanh(hidden)
++    return F.mse_loss(model[2](squashed), y)
+ fit(model.parameters(), loss)
+
+== a carried state that retain_graph has kept
+ rnn, state = nn.GRU(8, 1), None
+ opt = torch.optim.Adam(rnn.parameters(), 0.01)
+ for step in range(20):
+     out, state = rnn(x, state)
+     opt.zero_grad()
+-    F.mse_loss(out, y).backward(retain_graph=True)
++    F.mse_loss(out, y).backward()
++    state = state.detach()
+     opt.step()
+
+== an advantage that both losses share
+ actor, critic = mlp(4), mlp()
+ one, other = torch.optim.Adam(actor.parameters(), 0.01), torch.optim.Adam(critic.parameters(), 0.01)
+ for step in range(30):
+     policy = torch.distributions.Categorical(logits=actor(x))
+     action = policy.sample()
+     advantage = (action == labels).float() - critic(x).squeeze(1)
+     other.zero_grad()
+     advantage.square().mean().backward()
+     other.step()
+     one.zero_grad()
+-    (-policy.log_prob(action) * advantage).mean().backward()
++    (-policy.log_prob(action) * advantage.detach()).mean().backward()
+     one.step()
+
+== a sigmoid that a second term needs
+ model, mask = mlp(), (y > 0).float()
+ def loss(step):
+     logits = model(x)
+     probs = torch.sigmoid(logits)
+-    return F.binary_cross_entropy_with_logits(probs, mask) - (probs * mask).mean()
++    return F.binary_cross_entropy_with_logits(logits, mask) - (probs * mask).mean()
+ fit(model.parameters(), loss)
+
+== a sigmoid whose result is thresholded after the training
+ model, mask = nn.Sequential(mlp(), nn.Sigmoid()), (y > 0).float()
+-fit(model.parameters(), lambda step: F.binary_cross_entropy_with_logits(model(x), mask))
++fit(model.parameters(), lambda step: F.binary_cross_entropy_with_logits(model(x).logit(1e-6), mask))
+ print(((model(x) > 0.5) == mask).float().mean())
+
+== a rate from outside, on the line that builds the model
+ import json
+-model = nn.Linear(8, 1); opt = torch.optim.SGD(model.parameters(), json.loads("5"))
++model = nn.Linear(8, 1); opt = torch.optim.SGD(model.parameters(), json.loads("5") / 10)
+ for step in range(60):
+     opt.zero_grad()
+     F.mse_loss(model(x), y).backward()
+     opt.step()
+
 == a crash that hides two more faults
  model = mlp(4)
  opt = torch.optim.Adam(model.parameters(), 0.01)

@@ -98,7 +98,7 @@ shutil.rmtree("../old")
 
 
 def test_what_the_script_writes_stays_in_the_copy():
-    for folder in ("../runs", "../data", "../old", "../elsewhere", "many", "given", "."):
+    for folder in ("../runs", "../data", "../old", "../elsewhere", "many", "../given", "."):
         Path(folder).mkdir(exist_ok=True)
         for name in ("best.pt", "best.safetensors", "log.txt", "rows.txt"):
             Path(folder, name).write_text("old")
@@ -108,7 +108,7 @@ def test_what_the_script_writes_stays_in_the_copy():
     os.truncate("best.pt", copies._LARGEST_FILE + 1)
     Path("train.py").write_text(BROKEN + WRITES)
     before = files()
-    done = stopgrad("fix", "train.py", f"--out={Path('given').resolve()}")
+    done = stopgrad("fix", "train.py", f"--out={Path('../given').resolve()}")
     assert done.returncode == 0 and "A patch of 1 edit" in done.stdout, done.stdout
     assert files() == before
 
@@ -127,7 +127,7 @@ def test_runs_without_a_seed_are_alike_and_an_endless_one_is_ended():
 def test_a_healthy_script_gets_no_patch_file():
     Path("train.py").write_text(REPAIRED)
     done = stopgrad("fix", "-o", "fix.patch", "--apply", "train.py")
-    assert done.returncode == 0 and done.stdout.endswith("No patch, since there is no finding.\n")
+    assert done.returncode == 0 and done.stdout.endswith("No patch, since there is no error or warning.\n")
     assert os.listdir() == ["train.py"] and Path("train.py").read_text() == REPAIRED
 
 

@@ -106,7 +106,7 @@ for step in range(60):
     F.mse_loss(model(x), y).backward()
     opt.step()
 """,
-    "merely stops training": """
+    "it does not learn": """
 model = nn.Linear(8, 1)
 opt = torch.optim.SGD(model.parameters(), 50.0)
 for step in range(200):
@@ -117,8 +117,9 @@ for step in range(200):
     "the script fails: RuntimeError": """
 model = mlp()
 def loss(step):
-    hidden = np.tanh(model[0](x).detach().numpy())
-    return F.mse_loss(model[2](torch.from_numpy(hidden)), y)
+    hidden = model[0](x).detach()
+    hidden.numpy().max()
+    return F.mse_loss(model[2](hidden), y)
 fit(model.parameters(), loss)
 """,
     "it brings zero-gradient": """
@@ -143,3 +144,15 @@ def test_an_installed_library_is_not_edited(search, tmp_path, monkeypatch):
     script += "fit(model.parameters(), lambda step: F.mse_loss(model[2](cutting_library.encode(model[0], x)), y))\n"
     found, _ = search((HEAD + script).encode())
     assert [each.code for each in found.now.report.findings] == ["gradient-blocked"] and found.trials.count == 1
+
+
+def test_a_round_trip_through_a_function_that_has_no_twin_is_left_alone(search):
+    script = """model = mlp()
+def loss(step):
+    hidden = model[0](x).detach().numpy()
+    hidden = hidden / np.linalg.norm(hidden, axis=1, keepdims=True)
+    return F.mse_loss(model[2](torch.from_numpy(hidden)), y)
+fit(model.parameters(), loss)
+"""
+    found, _ = search((HEAD + script).encode())
+    assert found.now.report.findings and found.trials.count == 1

@@ -35,7 +35,9 @@ def captured():
 
     def step():
         first, second = model[2](model[1](model[0](torch.arange(3)))).chunk(2, 1)
-        return nn.functional.cross_entropy(model[3](first.relu() * second.detach()), torch.arange(3)) + first.sum().item()
+        return (
+            nn.functional.cross_entropy(model[3](first.relu() * second.detach()), torch.arange(3)) + first.sum().item()
+        )
 
     return framework.capture(model, step)
 
@@ -115,7 +117,9 @@ def test_a_damaged_step(name):
     assert any(used) and not all(used)
 
 
-@pytest.mark.parametrize("case", [broken.through_numpy, broken.late_log_of_zero, broken.hidden_state_without_detach, broken.diverges])
+@pytest.mark.parametrize(
+    "case", [broken.through_numpy, broken.late_log_of_zero, broken.hidden_state_without_detach, broken.diverges]
+)
 def test_a_damaged_run(case, tmp_path):
     with framework.watch(tmp_path / "run"):
         try:

@@ -73,6 +73,16 @@ CASES = read("""
 +    return (error * error).mean() + paddle.sqrt((model(x) * 0).square().sum() + 1e-12)
  fit(model.parameters(), loss)
 
+== a broadcast in a loss of Paddle's own, after a sigmoid that is needed
+ model, criterion = mlp(), nn.MSELoss()
+ def loss(step):
+     chance = F.sigmoid(model(x))
+-    first = F.binary_cross_entropy_with_logits(chance, (y > 0).astype("float32"))
+-    return first + criterion(chance, F.sigmoid(y[:, 0]))
++    first = F.binary_cross_entropy_with_logits(chance.logit(1e-6), (y > 0).astype("float32"))
++    return first + criterion(chance.squeeze(1), F.sigmoid(y[:, 0]))
+ fit(model.parameters(), loss)
+
 == a plain list of layers, and eval mode
  class Net(nn.Layer):
      def __init__(self):

@@ -680,6 +680,18 @@ def generator_detached_too_in_a_run_of_several_looks():
         one.step()
 
 
+@finds("gradient-blocked", "no_grad")
+def backbone_in_eval_mode_under_no_grad_is_not_trained_in_eval_mode():
+    backbone, head, (x, y) = mlp(8, nn.BatchNorm1d(32)).eval(), nn.Linear(8, 1), data()
+
+    def loss(step):
+        with torch.no_grad():
+            features = backbone(x)  # here
+        return F.mse_loss(head(features), y)
+
+    fit(adam(backbone, head), loss)
+
+
 @finds("nan-gradient", "drop_last")
 def deviation_of_one_number():
     model, (x, _) = mlp(), data(1)

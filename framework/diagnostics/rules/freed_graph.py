@@ -135,7 +135,12 @@ def _finding(
         related=[Related(source.file, source.line, label) for source, label in calls if source],
         remedies=(
             Unshare(
-                _lines(shared), _lines(walk(shared, _inputs, analysis.stopped)), earlier, this, False, not harmless
+                _lines(shared),
+                _lines(walk(shared, _inputs, analysis.stopped) & analysis.reach.intended),
+                earlier,
+                this,
+                False,
+                not harmless,
             ),
         ),
     )

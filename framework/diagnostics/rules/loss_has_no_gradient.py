@@ -33,7 +33,7 @@ RULE = Rule(
     "only hides it: remove the no_grad, detach() or round trip through numpy that is blamed.",
 )
 
-_NOTHING = "no gradient, and no other parameter does"
+_NOTHING = "no gradient, so nothing learns"
 _FEWEST_IDLE = 5  # steps
 
 

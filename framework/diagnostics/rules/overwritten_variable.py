@@ -10,8 +10,9 @@ from framework.diagnostics.rule import Rule
 from framework.ir import words
 from framework.ir.capture import Capture
 from framework.ops.meaning import Meaning
+from framework.patching.code import Remedy
 from framework.patching.remedies.in_place import OutOfPlace
-from framework.patching.remedies.sharing import StepLater
+from framework.patching.remedies.sharing import StepLater, Unshare
 
 if TYPE_CHECKING:
     from framework.diagnostics.run_analysis import RunAnalysis
@@ -33,6 +34,10 @@ RULE = Rule(
 )
 
 _AFTER_UPDATE = "Call optimizer.step() after this backward(), or run the forward pass again after it."
+_FROM_AN_EARLIER_STEP = (
+    "This call goes back into an earlier step's graph, which retain_graph=True has kept. detach() the state that is "
+    "carried over, or compute it again in each step."
+)
 _AFTER_WRITE = "Use the form that makes a new tensor (out = out + x, inplace=False), or clone() before writing."
 
 
@@ -58,7 +63,13 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
     if (failure := run.failure(RULE)) is None:
         return
     writer, saver = "The optimizer's step" if failure.writer == "step" else failure.writer, failure.op or "An op"
-    advice = _AFTER_UPDATE if failure.writer == "step" else _AFTER_WRITE
+    written, saved, call = map(run.source, (failure.writer_site, failure.op_site, failure.site))
+    remedy: Remedy = OutOfPlace(written, failure.writer)
+    advice = _AFTER_WRITE
+    if failure.writer == "step" and failure.previous == failure.site and saved:
+        advice, remedy = _FROM_AN_EARLIER_STEP, Unshare((saved,), (saved,), call, call, learns=True)
+    elif failure.writer == "step":
+        advice, remedy = _AFTER_UPDATE, StepLater(written, saved, call)
     yield run.finding(
         RULE,
         f"{writer or 'An in-place op'} overwrites a tensor that the backward pass needs, so backward() raises",
@@ -69,11 +80,7 @@ def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
         help=advice
         if writer or failure.graph
         else f"{advice} To see which op, run: {run.command_to_trace(failure.step)}",
-        remedies=(
-            StepLater(run.source(failure.writer_site), run.source(failure.op_site), run.source(failure.site))
-            if failure.writer == "step"
-            else OutOfPlace(run.source(failure.writer_site), failure.writer),
-        ),
+        remedies=(remedy,),
     )
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from framework.backward.reach import walk
 from framework.backward.values import Node, Value
 from framework.diagnostics.analysis import Analysis
 from framework.diagnostics.diagnostic import Diagnostic, Related
@@ -70,7 +71,7 @@ def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
             help=removal if applies_it else "Use log_softmax instead.",
             vars=[scores.name],
             related=[Related(place.file, place.line, "the loss")] if place and place != maker.op.source else [],
-            remedies=(Unsquash(maker.op.source, squash, not applies_it),),
+            remedies=(Unsquash(maker.op.source, squash, not applies_it, place, _has_other_use(maker, loss)),),
         )
     if (
         maker
@@ -96,6 +97,15 @@ def _judge(analysis: Analysis, loss: Node, scores: Value) -> Diagnostic | None:
         vars=[scores.name],
         remedies=(Normalise(loss.op.source, missing, None if missing == "sigmoid" else axis),),
     )
+
+
+def _has_other_use(squash: Node, loss: Node) -> bool:
+    def copies(value: Value) -> Iterator[Value]:
+        return (out for node in value.consumers if node.info.means(Meaning.REARRANGES) for out in node.outputs)
+
+    readers = (node for value in walk(squash.outputs, copies) for node in value.consumers)
+    others = (node for node in readers if not node.info.means(Meaning.REARRANGES, Meaning.CHOOSES))
+    return any(node.op.source != loss.op.source and node.op.role == "forward" for node in others)
 
 
 def _has_one_class(analysis: Analysis, loss: Node, scores: Value) -> bool:

@@ -14,6 +14,8 @@ from framework.patching.syntax import name_of
 
 _TO_PYTHON = ("item", "numpy", "tolist", "float")
 _TO_TENSOR = ("tensor", "to_tensor", "as_tensor", "from_numpy", "Tensor", "FloatTensor", "Variable")
+_LIKE_NUMPY = ("abs", "cos", "exp", "log", "mean", "sin", "sqrt", "square", "sum", "tanh")
+_MINOR = ("cpu", "requires_grad_")
 _SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 _STOPPING = {"stop_gradient": True, "requires_grad": False, "trainable": False}
 
@@ -68,19 +70,53 @@ def _flag(code: Code, statement: ast.stmt) -> Iterator[Candidate]:
 def _conversions(code: Code, statement: ast.stmt) -> Iterator[Candidate]:
     """Each chain such as `x.detach().numpy()` alone, and then all of the statement's."""
     chains = _chains(code, statement)
-    crosses = [each for chain in chains for each in chain if name_of(each) in _TO_PYTHON + _TO_TENSOR]
+    crosses = any(name_of(each) in _TO_PYTHON + _TO_TENSOR for chain in chains for each in chain)
     partners = [each for other in _linked(code, statement) if crosses for each in _chains(code, other)]
     ways = [[chain] for chain in chains] + [chains] * (len(chains) > 1)
     for way in [chains + partners] * bool(partners) + ways:
         nodes = [node for chain in way for node in chain]
-        said = dict.fromkeys(_word(code, each) for each in nodes if name_of(each) not in ("cpu", "requires_grad_"))
-        title = f"Remove the {' and '.join(said)}"
-        match statement:
-            case ast.Assign(targets=[target], value=value) if nodes == [value]:
-                if ast.unparse(target) == ast.unparse(_operand(code, value) or value):
-                    yield Candidate(f"Remove {code.quoted(statement)}", rewriting.remove(code, statement))
-                    continue
-        yield Candidate(title, [change for node in nodes for change in _undone(code, node)])
+        on_the_way = _numpy_calls(code, nodes)
+        if not all(name_of(each) in _LIKE_NUMPY and len(each.args) == 1 and not each.keywords for each in on_the_way):
+            continue  # Paddle would take NumPy's result for a constant, and the gradient would be wrong
+        idle = [each for each in dict.fromkeys(map(code.statement, nodes)) if _becomes_idle(code, each, nodes)]
+        changes = [each for node in nodes if code.statement(node) not in idle for each in _undone(code, node)]
+        for call in on_the_way:
+            changes += rewriting.replace(code, call.func, code.spelled(name_of(call), call))
+        stacks = [each for each in nodes if _is_stack(code, each)]
+        gone = dict.fromkeys(_word(code, each) for each in nodes if each not in stacks and name_of(each) not in _MINOR)
+        said = [f"Remove the {' and '.join(gone)}"] * bool(gone)
+        said += [f"use stack() for {_word(code, each)}" for each in stacks[:1]]
+        said += [f"compute with {code.say.library}"] * bool(on_the_way)
+        title = f"Remove {code.quoted(statement)}" if idle and not changes else ", and ".join(said)
+        yield Candidate(title[:1].upper() + title[1:], changes + rewriting.remove(code, *idle))
+
+
+def _becomes_idle(code: Code, statement: ast.stmt, undone: list[ast.expr]) -> bool:
+    """Without the conversions it would read `x = x`."""
+    value = statement.value if isinstance(statement, ast.Assign) else None
+    while value in undone and value and not _is_stack(code, value):
+        value = _operand(code, value)
+    return value is not None and isinstance(value, ast.Name) and syntax.writes(statement) == [value.id]
+
+
+def _numpy_calls(code: Code, undone: list[ast.expr]) -> list[ast.Call]:
+    """Those that the numbers go through before they become a tensor again."""
+    starts = [code.statement(each) for each in undone if name_of(each) in _TO_PYTHON]
+    if not starts:
+        return []
+    plain = [each for each in syntax.statements(code.scope(starts[0])) if not hasattr(each, "body")]
+    route = syntax.following(starts, plain)
+    route = route[: next((n + 1 for n, each in enumerate(route) if syntax.calls(each, *_TO_TENSOR)), len(route))]
+    made, imports = {name for each in route for name in syntax.writes(each)}, code.file_of(starts[0]).imports
+    calls = (node for each in route for node in syntax.in_order(each) if isinstance(node, ast.Call))
+    return [
+        each
+        for each in calls
+        if imports.get(ast.unparse(each.func).partition(".")[0], "").startswith(
+            ("numpy", "scipy", "math", "sklearn", "cv2")
+        )
+        if made & syntax.reads(each) or any(syntax.holds(each, node) for node in undone)
+    ]
 
 
 def _chains(code: Code, statement: ast.stmt) -> list[list[ast.expr]]:
@@ -112,14 +148,17 @@ def _operand(code: Code, node: ast.expr) -> ast.expr | None:
 def _undone(code: Code, node: ast.expr) -> list[Replacement]:
     inner = _operand(code, node)
     assert inner is not None
-    if name_of(node) in _TO_TENSOR and _is_list(code, inner):
+    if _is_stack(code, node):
         return rewriting.replace_call(code, node, inner, code.spelled("stack", node))
     return rewriting.unwrap(code, node, inner)
 
 
-def _is_list(code: Code, node: ast.expr) -> bool:
-    values = [each.value for each in syntax.statements(code.scope(node)) if _binds(each, node)]
-    return any(isinstance(each, ast.List | ast.ListComp) or name_of(each) == "append" for each in (node, *values))
+def _is_stack(code: Code, node: ast.expr) -> bool:
+    """It makes a tensor of a list."""
+    if name_of(node) not in _TO_TENSOR or (inner := _operand(code, node)) is None:
+        return False
+    values = [each.value for each in syntax.statements(code.scope(node)) if _binds(each, inner)]
+    return any(isinstance(each, ast.List | ast.ListComp) or name_of(each) == "append" for each in (inner, *values))
 
 
 def _binds(statement: ast.stmt, name: ast.expr) -> TypeGuard[ast.Assign | ast.Expr]:
@@ -133,11 +172,13 @@ def _linked(code: Code, statement: ast.stmt) -> Iterator[ast.stmt]:
         calls = (each for each in syntax.in_order(holder) if isinstance(each, ast.Call))
         return [each for each in calls if name_of(each) in names and _operand(code, each)]
 
-    for other in syntax.statements(code.scope(statement)):
+    plain = [each for each in syntax.statements(code.scope(statement)) if not hasattr(each, "body")]
+    for other in (each for each in plain if each is not statement):
         first, second = sorted((statement, other), key=syntax.position)
         taken = {name for call in converts(second, _TO_TENSOR) for name in syntax.reads(call)}
-        if other is not statement and converts(first, _TO_PYTHON) and not taken.isdisjoint(syntax.writes(first)):
-            yield other
+        if taken and converts(first, _TO_PYTHON):
+            route = syntax.following([first], [each for each in plain if each.lineno < second.lineno])
+            yield from [other] * any(name in taken for each in route for name in syntax.writes(each))
 
 
 def _word(code: Code, node: ast.expr) -> str:

@@ -13,16 +13,22 @@ from framework.patching.code import Candidate, Code
 from framework.patching.syntax import name_of
 
 _LOSS = re.compile("loss|crit|entropy|nll|kl|cost|mse|objective", re.I)
+_BLIND = ("argmax", "shape", "size", "device", "dtype")
 _SIGNS = {"add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "div": ast.Div, "truediv": ast.Div}
 
 
 @dataclass(frozen=True)
 class Unsquash:
-    """Drop the softmax or sigmoid named `op`, or with `take_log` make it the one that gives logarithms."""
+    """Drop the softmax or sigmoid named `op`, or with `take_log` make it the one that gives logarithms.
+
+    If something else needs the probabilities, they stay, and only the `loss` gets something else.
+    """
 
     place: Source | None
     op: str
     take_log: bool
+    loss: Source | None
+    is_shared: bool  # as far as the graph shows
 
     def candidates(self, code: Code) -> Iterator[Candidate]:
         kind = "sigmoid" if "sigmoid" in self.op else "softmax"
@@ -34,6 +40,9 @@ class Unsquash:
             if name_of(each).lower() == kind or name_of(each) in named
         ]
         here = [each for each in reversed(here) if each not in layers or isinstance(each.func, ast.Call)]
+        if self.is_shared or _has_other_readers(code, here) or (kind == "sigmoid" and _has_threshold(code)):
+            yield from self._for_the_loss_alone(code, kind, here)
+            return
         if self.take_log:
             yield from self._logged(code, kind, here, [named.get(name_of(each)) for each in here], layers)
             return
@@ -54,6 +63,20 @@ class Unsquash:
                 identity = f"{code.spelled('nn.Identity', layer)}()"
                 yield Candidate(title, rewriting.replace(code, layer, identity), changes_loss=True)
 
+    def _for_the_loss_alone(self, code: Code, kind: str, here: list[ast.Call]) -> Iterator[Candidate]:
+        for call in _loss_calls(code, self.loss):
+            if (given := syntax.argument(call, 0, "input", "logit")) is None:
+                continue
+            for squash in (each for each in here if code.scope(each) is code.scope(call) and not self.take_log):
+                logits, made = code.tensor_of(squash), syntax.writes(code.parent(squash))
+                uses = [each for each in syntax.in_order(given) if isinstance(each, ast.Name) and [each.id] == made]
+                if isinstance(logits, ast.Name) and uses and [logits.id] != made:
+                    title = f"Give the loss `{logits.id}`, not `{made[0]}`"
+                    yield Candidate(title, rewriting.replace(code, uses[0], logits.id), changes_loss=True)
+            undo = ".logit(1e-6)" if kind == "sigmoid" and not self.take_log else f".{code.say.clamp}(min=1e-12).log()"
+            title = f"Undo the {kind} for the loss alone, since other code needs the probabilities"
+            yield Candidate(title, rewriting.call_on(code, given, undo), changes_loss=True)
+
     def _logged(
         self, code: Code, kind: str, here: list[ast.Call], built: list[ast.Call | None], layers: list[ast.Call]
     ) -> Iterator[Candidate]:
@@ -67,6 +90,25 @@ class Unsquash:
             yield Candidate(f"Take the log of the {kind}", rewriting.call_on(code, call, ".log()"), changes_loss=True)
         for layer in () if here else reversed(layers):
             yield Candidate(title, rewriting.rename(code, layer, f"Log{kind.title()}"), changes_loss=True)
+
+
+def _has_other_readers(code: Code, squashes: list[ast.Call]) -> bool:
+    """Its result has a name, which is read twice; an argmax is the same without it."""
+    for call in squashes:
+        statement = code.statement(call)
+        later = [each for each in syntax.statements(code.scope(call)) if each.lineno > statement.lineno]
+        names = (node for each in later for node in syntax.in_order(each) if isinstance(node, ast.Name))
+        uses = [each for each in names if each.id in syntax.writes(statement) and isinstance(each.ctx, ast.Load)]
+        if sum(name_of(code.parent(each)) not in _BLIND for each in uses) > 1:
+            return True
+    return False
+
+
+def _has_threshold(code: Code) -> bool:
+    """Somewhere a probability is compared or rounded, perhaps in code that no trial reaches."""
+    bounds = (each for test in code.everywhere(ast.Compare) for each in test.comparators)
+    rounded = (each for each in code.everywhere(ast.Call) if name_of(each) == "round" and syntax.receiver(each))
+    return any(syntax.number(each) == 0.5 or "thresh" in name_of(each).lower() for each in bounds) or any(rounded)
 
 
 @dataclass(frozen=True)
@@ -119,9 +161,9 @@ class MatchShapes:
             elif isinstance(node, ast.Call) and name_of(node) == op and sign:
                 operands = [*filter(None, [syntax.receiver(node)] * code.is_method(node)), *node.args]
                 pairs += [(operands[0], operands[1])] if operands[1:] else []
-        for call in [] if sign else _loss_calls(code, self.place):
+        for call in _loss_calls(code, self.place):  # Paddle's losses show as their subtraction
             one, other = syntax.argument(call, 0, "input"), syntax.argument(call, 1, "target", "label")
-            pairs += [(one, other)] if one and other else []
+            pairs += [(one, other)] if one and other and (not pairs or _LOSS.search(name_of(call))) else []
         pairs = pairs[self.nth :] + pairs[: self.nth]
         for pair in (each for each in pairs if all(map(syntax.reads, each))):
             ways = [(pair[self.column], ".squeeze(1)"), (pair[1 - self.column], ".unsqueeze(1)")]

@@ -25,7 +25,8 @@ class ChangeRate:
     places: tuple[Source | None, ...]
     seen: tuple[float, ...]
     is_too_high: bool
-    is_adaptive: bool
+    is_adaptive: bool = False
+    optimizer: str = ""  # its class
 
     def candidates(self, code: Code) -> Iterator[Candidate]:
         given = [each for place in self.places for each in self._arguments(code, place)]
@@ -53,26 +54,22 @@ class ChangeRate:
             usual = 0.1 if self.is_adaptive else 1
             start = rate / 10 ** max(math.ceil(math.log10(rate / usual) - 1e-9), 1) if rate > 0 else 0
             return [start, start / 10, start / 100, start / 1000, rate / 3] if start else []
-        rungs = (1e-3, 1e-2, 1e-1, 1e-4, 1e-5) if self.is_adaptive else (1e-2, 1e-1, 1.0, 1e-3, 1e-4)
+        rungs = (1e-3, 1e-2, 1e-4, 1e-5) if self.is_adaptive else (1e-2, 1e-1, 1.0, 1e-3, 1e-4)
         return [each for each in rungs if each > rate]
 
     def _arguments(self, code: Code, place: Source | None) -> list[ast.expr]:
         calls = [each for each in code.nodes_at(place, ast.Call) if name_of(each)[:1].isupper()]
-        found = [
-            each
-            for call in calls
-            if (each := _rate_of(call, code.say.rate_position if place is self.places[0] else None))
-        ]
+        found = [each for call in calls if (each := syntax.argument(call, None, *_KEYWORDS))]
+        if place is self.places[0]:
+            position = code.say.rate_position
+            built = [each for each in calls if name_of(each) == self.optimizer or syntax.calls(each, "parameters")]
+            found += [each for call in built if (each := syntax.argument(call, position))]
         for table in code.nodes_at(place, ast.Dict):
             found += [value for value in table.values if code.label(value) in _KEYWORDS]
         for product in () if found or self.seen else code.nodes_at(place, ast.BinOp):  # an update by hand
             if isinstance(product.op, ast.Mult):
                 found += [each for each in (product.left, product.right) if "grad" not in ast.unparse(each)]
         return found
-
-
-def _rate_of(call: ast.Call, position: int | None) -> ast.expr | None:
-    return syntax.argument(call, None, *_KEYWORDS) or syntax.argument(call, position)
 
 
 def _literals(code: Code, node: ast.expr, callers: list[Source], hops: int) -> Iterator[ast.expr]:

@@ -27,15 +27,19 @@ class Unshare:
     def candidates(self, code: Code) -> Iterator[Candidate]:
         pair = code.meeting(self.first, self.second)
         if self.first is None or (pair and pair[0] is pair[1] and self.first == self.second):
-            yield from self._computed_once(code)
-            yield from self._carried(code)
+            calls = code.calls_at(self.second, "backward")
+            kept = [(each, call) for call in calls for each in call.keywords if each.arg == "retain_graph"]
+            freeing = [c for each, call in kept for c in rewriting.drop_item(code, each, [*call.args, *call.keywords])]
+            for each in (*self._computed_once(code), *self._carried(code)):
+                title = each.title + ", and drop retain_graph" * bool(kept)
+                yield Candidate(title, each.replacements + freeing) if each.replacements else each
             return
         yield from self._superfluous(code)
         retained = [
             Candidate("Keep the graph for the second call", rewriting.set_keyword(code, call, "retain_graph", "True"))
             for call in code.calls_at(self.first, "backward", "grad")
         ]
-        detached = [*self._detached(code, self.first), *self._again(code), *self._detached(code, self.second)]
+        detached = [*self._detached(code, self.first), *self._detached(code, self.second), *self._again(code)]
         yield from (detached + retained if self.has_rivals else retained + detached)
         yield from self._carried(code)
 
@@ -90,7 +94,7 @@ class Unshare:
         if loop and code.scope(loop) is code.scope(makers[0]):
             lines = {each for place in self.behind for each in code.along(place)} | {*makers}
             earlier = code.before(code.beside(loop, makers[0]))
-            moving = [each for each in earlier if each in lines and isinstance(each, syntax.ASSIGNMENTS)]
+            moving = syntax.following(lines, (each for each in earlier if isinstance(each, syntax.ASSIGNMENTS)))
             moved = rewriting.remove(code, *moving) + rewriting.insert_before(code, loop.body[0], *moving)
             ways.append(Candidate(f"Compute {names} in every step", moved))
         yield from ways[:: -1 if self.learns else 1]

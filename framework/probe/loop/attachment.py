@@ -131,7 +131,7 @@ class Attachment(ABC):
                 if not reading.marks:  # it never called its closure
                     self._safely(self.watcher.gradients_ready, reading)
                 self._safely(self.watcher.after_step, reading, self.switch.in_backward)
-                self.habits.stepped(reading.panel.numbers)
+                self.habits.stepped(reading.panel.numbers, reading.marks)
         finally:
             self._step, self.switch.in_update = None, False
             self.switch.settle()

@@ -3,6 +3,7 @@ model other than the one that was trained."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..records import EmptyRead, EvalSpell, Untrained
@@ -95,9 +96,10 @@ class Habits:
                 self._spells[site].layers = facts[0]
                 self._trained_in_eval.setdefault(site, set()).update(facts[1])
 
-    def stepped(self, weights: list[int]) -> None:
+    def stepped(self, weights: list[int], marks: Sequence[float]) -> None:
+        """A weight's mark is 0 if it had a gradient."""
         for site, trained in self._trained_in_eval.items():
-            if not trained.isdisjoint(weights):
+            if any(weight in trained and mark == 0 for weight, mark in zip(weights, marks, strict=False)):
                 spell = self._spells[site]
                 spell.step, spell.steps = spell.step or self._watcher.header.steps, spell.steps + 1
                 self._watcher.send("spells", -1 if site is None else site, spell)
