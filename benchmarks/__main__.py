@@ -9,14 +9,15 @@ import platform
 
 from benchmarks.figure import Figure, Unavailable
 
-NAMES = ["structure", "running", "capture", "watching", "drawing", "classroom"]
+NAMES = ["structure", "running", "capture", "growth", "watching", "drawing", "classroom"]
 
 
 def row(figure: Figure) -> str:
     peer = "" if figure.peer is None else f"{figure.peer_name}: {figure.peer:.3g} {figure.unit}"
     ratio = "" if figure.peer is None else f"{figure.ratio:.3g}"
-    target = "" if figure.at_most is None else f"≤ {figure.at_most:.3g}, {'met' if figure.met else 'MISSED'}"
-    return f"| {figure.name} | {figure.ours:.4g} {figure.unit} | {peer} | {ratio} | {target} |"
+    low, high = min(figure.ratios), max(figure.ratios)
+    spread = f"{low:.3g} to {high:.3g}" * (low != high)
+    return f"| {figure.name} | {figure.ours:.4g} {figure.unit} | {peer} | {ratio} | {spread} | {figure.verdict} |"
 
 
 def main() -> None:
@@ -26,13 +27,15 @@ def main() -> None:
     if unknown := set(names) - set(NAMES):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
-    print("| measurement | stopgrad | peer | ratio | target |\n|---|---|---|---|---|", flush=True)
+    print(
+        "| measurement | stopgrad | peer | ratio | over three repeats | target |\n|---|---|---|---|---|---|", flush=True
+    )
     for name in names:
         try:
             for figure in importlib.import_module(f"benchmarks.{name}").measure():
                 print(row(figure), flush=True)
         except Unavailable as reason:
-            print(f"| {name}: not run, {reason} | | | | |", flush=True)
+            print(f"| {name}: not run, {reason} | | | | | |", flush=True)
 
 
 if __name__ == "__main__":

@@ -23,11 +23,11 @@ def pretrained(name: str) -> tuple[torch.nn.Module, Step]:
     torch.manual_seed(0)
     loader: Any = transformers.AutoModelForImageClassification
     batch = {"pixel_values": torch.randn(4, 3, 224, 224), "labels": torch.randint(1000, (4,))}
-    if "gpt" in name:
+    if "resnet" not in name:
         loader = transformers.AutoModelForCausalLM
-        batch = dict.fromkeys(("input_ids", "labels"), torch.randint(50257, (2, 64)))
+        batch = dict.fromkeys(("input_ids", "labels"), torch.randint(49152, (2, 64)))
     try:
-        model = loader.from_pretrained(name).train()
+        model = loader.from_pretrained(name, dtype=torch.float32).train()
     except OSError:
         raise Unavailable(f"it needs to download {name} from Hugging Face") from None
     return model, lambda: model(**batch).loss

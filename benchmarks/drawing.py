@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchmarks.figure import Figure, Unavailable, corpus_case
+from benchmarks.figure import Figure, Median, Unavailable, corpus_case
 from tests.browser.serving import serve
 
 if TYPE_CHECKING:
@@ -112,7 +111,7 @@ def _first_pictures(context: BrowserContext, name: str, file: Path, runs: int, t
             context.clear_cookies()  # a new visitor, for whom the server has nothing ready
             with closing(context.new_page()) as page:
                 times.append(action(page))
-        return statistics.median(times)
+        return Median(times)
 
     with serve(file) as server:
 
@@ -164,7 +163,7 @@ def _long_run(context: BrowserContext) -> Figure:
                 page.goto(f"{server.url}/?lesson=range")
                 page.locator(".label", has_text="loss =").first.wait_for()
                 times[steps].append(_upload(page, Path(folder, f"{steps}.stopgrad"), TIMELINE))
-    short, long = (statistics.median(each[1:]) for each in times.values())
+    short, long = (Median(each[1:]) for each in times.values())
     return Figure("opening a run of 100,000 steps", long, short, "1,000 steps", at_most=2)
 
 
@@ -212,4 +211,4 @@ def _toggle_seconds(page: Page, variable: str) -> float:
     for _ in range(TOGGLES + 2):
         page.wait_for_timeout(700)
         times.append(page.locator(".forward-side .row.selected").evaluate(_TOGGLE))
-    return float(statistics.median(times[2:]))
+    return Median(times[2:])

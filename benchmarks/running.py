@@ -29,8 +29,8 @@ def measure() -> Iterator[Figure]:
     for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
         for model in MODELS:
             name, real = f"{model} on {device}", "tiny" not in model  # the tiny one shows the cost of an op alone
-            ours, eager = in_turn(our_step(model, device), eager_step(model, device), runs=11)
-            yield Figure(f"{name}: one step", ours, eager, "eager PyTorch", at_most=1.1 if real else None)
+            ours, eager = in_turn(our_step(model, device), eager_step(model, device), runs=33 if real else 99)
+            yield Figure(f"{name}: one step", ours, eager, "eager PyTorch", at_most=1.1 if real else 1.5)
             if not real:
                 continue
             memory = [peak_mebibytes(who, model, device) for who in STEPS]

@@ -13,7 +13,7 @@ import framework
 from benchmarks import paddle_peer
 from benchmarks.figure import Figure, Unavailable, corpus_case, in_turn
 
-RUNS = 7
+RUNS = 9
 
 
 def everything(path: Path) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from contextlib import ExitStack
 
 import torch
 
-from benchmarks.figure import ROOT, Figure, Unavailable
+from benchmarks.figure import ROOT, Figure, Median, Unavailable
 
 # The steps of one turn, the turns, and the target for time.
 MODELS = {"MLP": (500, 40, 1.5), "ResNet-50": (1, 24, 1.03), "135M": (1, 24, 1.03), "135M with LoRA": (1, 24, 1.03)}
@@ -56,8 +55,8 @@ def _compared(name: str, python: str, script: list[str], steps: int, turns: int,
         for each in pair:
             each.communicate()
 
-    def seconds(rows: list[list[tuple[float, float]]]) -> list[float]:
-        return [statistics.median(row[side][0] for row in rows) for side in (0, 1)]
+    def seconds(rows: list[list[tuple[float, float]]]) -> list[Median]:
+        return [Median(row[side][0] for row in rows) for side in (0, 1)]
 
     label, peer = f"watching {name}", "unwatched"
     (watched, plain), (traced, untraced) = seconds(later), seconds(first[1:3])

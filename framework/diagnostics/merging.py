@@ -10,8 +10,9 @@ from framework.ir import Operator, Program, words
 
 
 def line_of(op: Operator | None) -> Hashable | None:
-    """What the ops share that one place in the source has made again and again."""
-    return (op.type, op.source) if op and op.source else None
+    """What the ops share that one place in the source has made again and again. A toggle is a cause of its own."""
+    is_toggled = op and any(op.block.var(name).is_toggled for name in op.output_names if op.block.has_var(name))
+    return (op.type, op.source) if op and op.source and not is_toggled else None
 
 
 def merged(program: Program, found: list[Diagnostic]) -> list[Diagnostic]:

@@ -31,7 +31,7 @@ def to_sarif(report: Report, file: str) -> dict[str, Any]:
             for rule, _ in rules().values()
         ],
     }
-    places = _Places(report, file)
+    places = _Repository(report, file)
     results = [_result(each, places) for each in report.diagnostics]
     skipped = [
         {"level": "note", "message": {"text": f"Not checked: {each.check} ({each.reason})"}} for each in report.skipped
@@ -48,7 +48,7 @@ def to_sarif(report: Report, file: str) -> dict[str, Any]:
     }
 
 
-class _Places:
+class _Repository:
     """Paths as a code-scanning service knows them: from the working directory."""
 
     def __init__(self, report: Report, file: str) -> None:
@@ -75,7 +75,7 @@ class _Places:
         }
 
 
-def _result(diagnostic: Diagnostic, places: _Places) -> dict[str, Any]:
+def _result(diagnostic: Diagnostic, places: _Repository) -> dict[str, Any]:
     source, fix = diagnostic.source, diagnostic.fix
     physical = places.physical(source.file, source.line) if source else places.physical("", 1)
     location: dict[str, Any] = {"physicalLocation": physical}
@@ -102,7 +102,7 @@ def _result(diagnostic: Diagnostic, places: _Places) -> dict[str, Any]:
     }
 
 
-def _fixes(patch: Patch | None, places: _Places) -> list[dict[str, Any]]:
+def _fixes(patch: Patch | None, places: _Repository) -> list[dict[str, Any]]:
     if patch is None or not all(places.path(each.file) for each in patch.edits):
         return []
     changes: dict[str, list[dict[str, Any]]] = {}

@@ -75,7 +75,8 @@ def ids_within(count: int, what: str, *, ignored: int | None = None, **tensors: 
 def axis_of(axis: int, rank: int, attribute: str = "axis") -> int:
     """`axis` counted from the front, once it is known to exist."""
     rank = max(rank, 1)
-    require(-rank <= axis < rank, f"{attribute} must be in [{-rank}, {rank}). But received {attribute} = {axis}.")
+    if not -rank <= axis < rank:
+        raise InvalidArgumentError(f"{attribute} must be in [{-rank}, {rank}). But received {attribute} = {axis}.")
     return axis % rank
 
 

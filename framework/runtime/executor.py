@@ -19,7 +19,8 @@ from framework.runtime.instructions import Instruction, prepare, require_kernels
 from framework.runtime.places import CPUPlace, Place, device_of
 from framework.runtime.prune import needed_ops
 from framework.runtime.random_values import initial_value, require_weights
-from framework.runtime.runner import Observer, Values
+from framework.runtime.routine import Routine, can_repeat
+from framework.runtime.runner import Observer, Runner, Values
 
 _MOST_STRAYS = 3
 
@@ -100,6 +101,10 @@ class Run:
         schedule_frees(self.instructions, {*fetches, *self.updates})
         self._trains = any(op.role == "backward" for op in ops)
         self.inputs: Values = {}
+        self._can_repeat = can_repeat(self.instructions)
+        self._shapes: list[Any] | None = None
+        self._routine: Routine | None = None
+        self._wrapped: dict[str, tuple[Any, Any, Any]] = {}  # an array, its variable's type, and a tensor on its memory
 
     def __call__(
         self,
@@ -113,13 +118,29 @@ class Run:
         self.inputs, kept = self._load(feed, state, precise)
         values = dict(self.inputs)
         with torch.no_grad():
-            GuardedRunner(self.program, self.device, seed, observer, precise).run_guarded(self.instructions, values)
+            self._run(values, seed, observer, precise)
         for name in self.fetches:
             if name not in values:
                 raise NotFoundError(f"'{name}' cannot be fetched: no op that ran computes it, and it was not fed.")
         state.update(kept)
         state.update({name: values[name] for name in self.updates if name in values})
         return values
+
+    def _run(self, values: Values, seed: int, observer: Observer | None, precise: bool) -> None:
+        """The second run on inputs of one shape becomes a routine, which the later ones repeat."""
+        is_plain = observer is None and not precise and self._can_repeat
+        shapes = [(name, getattr(each, "shape", object()), getattr(each, "dtype", 0)) for name, each in values.items()]
+        done, learning = 0, None
+        if is_plain and shapes != self._shapes:
+            self._shapes, self._routine = shapes, None
+        elif is_plain and self._routine:
+            done = self._routine.repeat(Runner(self.program, self.device, seed), self.instructions, values)
+        elif is_plain:
+            observer = learning = Routine(Runner(self.program, self.device))
+        if done < len(self.instructions):
+            runner = GuardedRunner(self.program, self.device, seed, observer, precise)
+            runner.run_guarded(self.instructions[done:], values)
+        self._routine = learning or self._routine
 
     def _load(self, feed: Mapping[str, Any], state: Mapping[str, Any], precise: bool) -> tuple[Values, Values]:
         """The run's inputs on the device, and those of them to remember."""
@@ -142,7 +163,7 @@ class Run:
                 if var.persistable:
                     inputs[name] = kept[name] = inputs[name].clone()
             elif name in state or name in self.program.values:
-                inputs[name] = to_tensor(state[name] if name in state else self.program.values[name], var, self.device)
+                inputs[name] = self._stored(state[name] if name in state else self.program.values[name], var)
                 if self.device.type != "cpu":  # it stays there for the next run
                     kept[name] = inputs[name]
             elif var.is_parameter and self.program.dialect.hand_written:
@@ -150,6 +171,18 @@ class Run:
             elif (reader := self.needs[name]) and var.kind == "tensor":
                 raise _no_value(reader, var, feed)
         return inputs, kept
+
+    def _stored(self, value: Any, var: Variable) -> Any:
+        """A tensor that shares an array's memory sees what is written there, so it serves for the next run too."""
+        array, kind, tensor = self._wrapped.get(var.name, (None, None, None))
+        if array is value and kind == (var.dtype, var.shape, value.shape):
+            return tensor
+        from framework.runtime.tensors import shares_memory, to_tensor
+
+        tensor = to_tensor(value, var, self.device)
+        if shares_memory(tensor, value):
+            self._wrapped[var.name] = value, (var.dtype, var.shape, value.shape), tensor
+        return tensor
 
 
 def external_reads(instructions: list[Instruction], fetches: Iterable[str]) -> dict[str, Operator | None]:
@@ -196,7 +229,7 @@ def _unshared(value: Any, shared: set[int]) -> Any:
     """The caller may write into what it fetched, which must then change nothing else."""
     if not torch.is_tensor(value):
         return [_unshared(item, shared) for item in value] if isinstance(value, list) else value
-    if _memory(value) in shared or 0 in value.stride():
+    if (memory := _memory(value)) in shared or 0 in value.stride():
         return value.clone(memory_format=torch.contiguous_format)
-    shared.add(_memory(value))
+    shared.add(memory)
     return value

@@ -23,7 +23,7 @@ SMALL_BYTES = 64 << 20
 _SMALL_ELEMENTS = SMALL_BYTES // 16
 _REHEARSED_FOR_REAL = 1 << 16  # bytes; shapes, indices and conditions are this small, and later ops need their values
 # The size of their output follows from the values of their inputs.
-_SIZED_BY_VALUE = frozenset({"range", "linspace", "logspace", "repeat_interleave", "bincount", "sequence_mask"})
+SIZED_BY_VALUE = frozenset({"range", "linspace", "logspace", "repeat_interleave", "bincount", "sequence_mask"})
 
 _cap: ContextVar[int | None] = ContextVar("memory cap", default=None)
 # By program: the runs, told apart by their ops and input shapes, that were rehearsed to their end, with their peaks.
@@ -119,7 +119,7 @@ class Rehearsal(Runner):
         slots = zip(call.definition.inputs, arguments, strict=True)
         contents = [argument for slot, argument in slots if slot.name not in call.definition.shape_only]
         real = not any(tensor.is_meta for tensor in _tensors(contents))
-        self.used_values |= call.definition.type in _SIZED_BY_VALUE
+        self.used_values |= call.definition.type in SIZED_BY_VALUE
         if real and call.definition.type == "range":  # no meta tensor can tell its length
             start, end, step = (float(each) for each in arguments)
             limits.RUN_BYTES.check(int(8 * min(abs(end - start) / abs(step or 1), 1e30)))
@@ -155,7 +155,7 @@ def _most_elements(call: Call, arguments: list[Any], keywords: dict[str, Any]) -
     bound = 1.0
     for argument in arguments:
         bound *= max(sum(tensor.numel() for tensor in _tensors(argument)), 1)
-    if call.definition.type in _SIZED_BY_VALUE:
+    if call.definition.type in SIZED_BY_VALUE:
         for tensor in (tensor for tensor in _tensors(arguments) if tensor.numel() and not tensor.is_meta):
             largest = float(tensor.abs().max()) or 1
             bound *= max(largest, 1 / largest)

@@ -79,14 +79,14 @@ class Runner:
     def call(self, op: Operator, call: Call, values: Values) -> Any:
         definition, keywords = call.definition, call.attrs
         if call.tensor_attrs or len(keywords) != len(definition.keywords) or self.precise:
-            keywords = self._keywords(op, call, values)
+            keywords = self.keywords(op, call, values)
         arguments = [_argument(op, *pair, values) for pair in zip(definition.inputs, call.inputs, strict=True)]
         return self.invoke(op, call, arguments, keywords)
 
     def invoke(self, op: Operator, call: Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         return call.definition.kernel(*arguments, **keywords)
 
-    def _keywords(self, op: Operator, call: Call, values: Values) -> dict[str, Any]:
+    def keywords(self, op: Operator, call: Call, values: Values) -> dict[str, Any]:
         takes, keywords = call.definition.keywords, dict(call.attrs)
         for attr, names in call.tensor_attrs.items():
             if attr in takes:

@@ -30,13 +30,20 @@ def to_tensor(value: Any, var: Variable, device: torch.device) -> Any:
     return tensor.to(device, torch_dtype(var.dtype) if var.dtype else None)
 
 
+def shares_memory(tensor: Any, value: Any) -> bool:
+    if isinstance(value, np.ndarray) and torch.is_tensor(tensor):
+        return tensor.is_cpu and tensor.data_ptr() == value.ctypes.data
+    return False
+
+
 def to_numpy(value: Any) -> Any:
     if isinstance(value, list):
         return [to_numpy(item) for item in value]
     if value is None or isinstance(value, np.ndarray):
         return value
-    tensor = value.detach().cpu().resolve_conj()
-    return (tensor.float() if str(tensor.dtype).removeprefix("torch.") in _BIT_TYPES else tensor).numpy()
+    if value.dtype is torch.float32 and value.is_cpu and not (value.requires_grad or value.is_neg()):
+        return value.numpy()
+    return (value.float() if str(value.dtype).removeprefix("torch.") in _BIT_TYPES else value).numpy(force=True)
 
 
 def _fits(shape: tuple[int, ...], var: Variable) -> bool:

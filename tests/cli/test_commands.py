@@ -74,7 +74,7 @@ def test_json_and_why(stopgrad):
 @pytest.mark.parametrize("code", [code for code, (rule, _) in rules().items() if not rule.example_is_torch])
 def test_sarif_is_read_by_an_independent_model_of_the_format(stopgrad, code):
     Path("模型 1.sg").write_text(rules()[code][0].example_code)
-    sarif = json.loads(stopgrad("check", "模型 1.sg", "--format", "sarif", "--ignore", "unknown-op")[1])
+    sarif = json.loads(stopgrad("check", "模型 1.sg", "--format", "sarif")[1])
     place = Sarif.model_validate(sarif).runs[0].results[0].locations[0].physical_location
     assert place.artifact_location.uri == "%E6%A8%A1%E5%9E%8B%201.sg" and place.region.start_line > 0
     assert [result["ruleId"] for result in sarif["runs"][0]["results"]] == [code]

@@ -80,6 +80,6 @@ def test_a_fix_of_an_earlier_release_loads_as_not_checked():
 
 def test_past_the_budget_a_repair_says_that_it_was_not_checked(monkeypatch):
     monkeypatch.setattr(side_effects, "MOST_JUDGED_OPS", 1)
-    source = HEAD + "loss = mean(square(stop_gradient(x @ w))) + mean(square(stop_gradient(x @ head)))"
+    source = HEAD + "a = stop_gradient(x @ w)\nloss = mean(square(a)) + mean(square(stop_gradient(x @ head)))"
     first, second = (each.fix for each in framework.diagnose(text(source)).findings)
     assert first.raises == {} and second.raises is None and "not checked" in second.effect

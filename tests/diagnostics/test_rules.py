@@ -85,7 +85,7 @@ def test_the_op_where_the_trouble_begins_is_blamed(lines, expected):
 def test_every_fault_is_found_in_one_pass():
     program = model(
         "a = stop_gradient(h)\nb = round(x @ parameter(shape=[4, 4], name='p'))\nspare = parameter(shape=[1])\n"
-        "out = a + b + range(0.0, 4.0) + range(1.0, 5.0)"
+        "c = range(0.0, 4.0)\nout = a + b + c + range(1.0, 5.0)"
     )
     codes = ["gradient-blocked", "missing-grad-maker", "missing-grad-maker", "unused-parameter", "zero-gradient"]
     assert sorted(code for code, _ in brief(program)) == codes

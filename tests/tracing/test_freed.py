@@ -74,9 +74,10 @@ def test_it_agrees_with_eager_pytorch(shared, first):
     assert [each.code for each in report.findings] == ["freed-graph"] * (saves and frees), str(report)
 
 
-def test_the_shared_tensor_is_blamed_and_both_calls_are_related(tmp_path):
+def test_the_shared_tensor_is_blamed_and_both_calls_are_related(tmp_path, monkeypatch):
     from framework.tracing.script import capture_script
 
+    monkeypatch.chdir(tmp_path)
     script = tmp_path / "train.py"
     script.write_text(
         "import torch\n"

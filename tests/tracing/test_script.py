@@ -239,4 +239,4 @@ def test_a_missing_script_or_folder_or_an_output_that_is_the_script(tmp_path, ca
     assert main(["capture", "-o", str(tmp_path / "no" / "out"), str(script)]) == 2
     assert main(["capture", "-o", str(script), str(script)]) == 2
     out, errors = capsys.readouterr()
-    assert not out and errors.count("No such file") == 2 and "overwrite the script" in errors
+    assert not out and errors.count("No such file") == 2 and "overwrite one of the inputs" in errors

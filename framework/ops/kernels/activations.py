@@ -49,7 +49,7 @@ def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
 
 @gelu.grad("X")
 def gelu_grad(x: Tensor, dout: Tensor, *, approximate: bool) -> Tensor:
-    return torch.ops.aten.gelu_backward(dout, x, approximate="tanh" if approximate else "none")
+    return torch.ops.aten.gelu_backward.default(dout, x, approximate="tanh" if approximate else "none")
 
 
 @op("silu", "X -> Out", examples=_PLAIN)

@@ -80,9 +80,10 @@ def assign_grad(dout: Any) -> Any:
 
 @op("sum", "X* -> Out", spelled="add_n", rule={"X": "{dOut} × 1"}, examples=[example((floats(2, 3),) * 3)])
 def add_n(terms: list[Any]) -> Any:
-    tensors = {f"X[{index}]": term for index, term in enumerate(terms) if isinstance(term, torch.Tensor)}
-    if any(term.numel() != 1 for term in tensors.values()):
-        same_shape(**tensors)
+    if len({term.shape for term in terms if isinstance(term, torch.Tensor)}) > 1:
+        tensors = {f"X[{index}]": term for index, term in enumerate(terms) if isinstance(term, torch.Tensor)}
+        if any(term.numel() != 1 for term in tensors.values()):
+            same_shape(**tensors)
     return reduce(add_gradients, terms)
 
 

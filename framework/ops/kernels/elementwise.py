@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 from framework.ir import GradState
 from framework.ops.checks import broadcastable, has_values, require, supported
@@ -26,7 +27,8 @@ _COMPLEX = example([1 + 2j, 0.5 - 1j], [2 - 1j])
 
 def aligned(x: Tensor, y: Tensor, axis: int = -1) -> tuple[Tensor, Tensor]:
     """Views that broadcast as numpy's do. `axis` is where the tensor of lower rank begins in the other."""
-    if x.shape == y.shape:
+    shape, other = x.shape, y.shape
+    if shape == other or (axis == -1 and len(other) == 1 and shape and shape[-1] == other[0]):  # or a bias
         return x, y
     if axis != -1:
         x, y = (x, _placed(y, x.dim(), axis)) if x.dim() >= y.dim() else (_placed(x, y.dim(), axis), y)
@@ -47,12 +49,21 @@ def _placed(small: Tensor, rank: int, axis: int) -> Tensor:
     return small.reshape(sizes + [1] * (rank - start - len(sizes)))
 
 
+@cache
+def _leading(rank: int) -> tuple[int, ...]:
+    return tuple(range(rank - 1))
+
+
 def summed_to(gradient: Tensor, view: Tensor, original: Tensor) -> Tensor:
     """The gradient of `original`, which took part in a broadcast as `view`."""
-    if gradient.shape != original.shape:
-        gradient = gradient if gradient.numel() == view.numel() else gradient.sum_to_size(view.shape)
-        gradient = gradient.reshape(original.shape)
-    if gradient.dtype == original.dtype:
+    if gradient.shape != (shape := original.shape):
+        if gradient.numel() == view.numel():
+            gradient = gradient.reshape(shape)
+        elif len(shape) == 1 and view is original and gradient.shape[-1] == shape[0]:  # a bias
+            gradient = gradient.sum(_leading(gradient.dim()))
+        else:
+            gradient = gradient.sum_to_size(view.shape).reshape(shape)
+    if gradient.dtype is original.dtype:
         return gradient
     return (gradient if original.is_complex() else gradient.real).to(original.dtype)
 

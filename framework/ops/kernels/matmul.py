@@ -35,19 +35,29 @@ def _flipped(matrix: Tensor, flip: bool) -> Tensor:
     ],
 )
 def matmul_v2(x: Tensor, y: Tensor, *, trans_x: bool = False, trans_y: bool = False) -> Tensor:
-    require(x.dim() and y.dim(), "X and Y must have at least one dimension. But received a scalar.")
     x, y = _flipped(x, trans_x), _flipped(y, trans_y)
+    try:
+        return torch.matmul(x, y)
+    except (RuntimeError, IndexError):
+        _explain_product(x, y)
+        raise
+
+
+def _explain_product(x: Tensor, y: Tensor) -> None:
+    require(x.dim() and y.dim(), "X and Y must have at least one dimension. But received a scalar.")
     same_size(_INNER, columns=x.shape[-1], rows=y.shape[-min(y.dim(), 2)])
     if any(a != b and 1 not in (a, b) for a, b in zip(x.shape[:-2][::-1], y.shape[:-2][::-1], strict=False)):
         batches = f"{list(x.shape[:-2])} and {list(y.shape[:-2])}"
         raise InvalidArgumentError(f"The batch dimensions of X and Y must broadcast. But received {batches}.")
-    return torch.matmul(x, y)
 
 
 @matmul_v2.grad("X Y")
 def matmul_v2_grad(
     x: Tensor, y: Tensor, dout: Tensor, *, trans_x: bool = False, trans_y: bool = False, wanted: Wanted
 ) -> Pair:
+    if y.dim() == 2 and x.dim() > 1 and not (trans_x or trans_y):  # a dense layer, with the batch as rows
+        dx = F.linear(dout, y) if wanted[0] else None
+        return dx, torch.mm(x.flatten(0, -2).t(), dout.flatten(0, -2)) if wanted[1] else None
     trans_x, trans_y = trans_x and x.dim() > 1, trans_y and y.dim() > 1
     left = _flipped(x, trans_x) if x.dim() > 1 else x[None]
     right = _flipped(y, trans_y) if y.dim() > 1 else y[:, None]
@@ -66,7 +76,8 @@ def matmul_v2_grad(
 def _summed_product(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
     """`left @ right`, summed over the batch dimensions that `like` lacks."""
     if like.dim() > 2:
-        return torch.matmul(left, right).sum_to_size(like.shape)
+        product = torch.matmul(left, right)
+        return product if product.shape == like.shape else product.sum_to_size(like.shape)
     # A weight shared by the whole batch: one large product instead of many small ones and a sum.
     product = torch.mm(left.mT.flatten(0, -2).mT, right.flatten(0, -2))
     return product if like.dim() == 2 else product.reshape(like.shape)

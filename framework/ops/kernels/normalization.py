@@ -149,7 +149,7 @@ def layer_norm_grad(
     shape, *affine = _layer(x, begin_norm_axis, scale, bias)
     rows = (*x.shape[: x.dim() - len(shape)], *[1] * len(shape))
     statistics = mean.detach().reshape(rows), (variance.detach() + epsilon).rsqrt_().reshape(rows)
-    dx, dscale, dbias = torch.ops.aten.native_layer_norm_backward(dy, x, shape, *statistics, *affine, wanted)
+    dx, dscale, dbias = torch.ops.aten.native_layer_norm_backward.default(dy, x, shape, *statistics, *affine, wanted)
     return dx, dscale.reshape(scale.shape) if wanted[1] else None, dbias.reshape(bias.shape) if wanted[2] else None
 
 

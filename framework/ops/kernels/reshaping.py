@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from framework.ir import GradState
@@ -44,7 +45,13 @@ def is_empty(x: Tensor, *, device: torch.device) -> Tensor:
 
 def _x_shape(x: Tensor) -> Tensor:
     """Paddle's note of the input's shape, which holds no element."""
-    return x.new_empty((0, *x.shape))
+    return _no_elements(x.shape, x.dtype, x.device)
+
+
+@lru_cache(maxsize=1024)
+def _no_elements(shape: tuple[int, ...], dtype: Any, device: Any) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.empty((0, *shape), dtype=dtype, device=device)
 
 
 def _restored(x: Tensor, dout: Tensor) -> Tensor:
@@ -64,18 +71,22 @@ def _restored(x: Tensor, dout: Tensor) -> Tensor:
 )
 def reshape(x: Tensor, *, shape: Sequence[int] = ()) -> Viewed:
     """A size of 0 copies X's size on that axis, and one size of -1 takes what is left."""
-    sizes = listed(shape)
-    if 0 in sizes and (x.numel() or -1 in sizes):
-        sizes = [x.shape[axis] if size == 0 and axis < x.dim() else size for axis, size in enumerate(sizes)]
+    return x.reshape(_sizes(x.shape, *listed(shape))), _x_shape(x)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _sizes(old: tuple[int, ...], *shape: int) -> tuple[int, ...]:
+    sizes, count = [*shape], math.prod(old)
+    if 0 in sizes and (count or -1 in sizes):
+        sizes = [old[axis] if size == 0 and axis < len(old) else size for axis, size in enumerate(sizes)]
     known = abs(math.prod(sizes))
-    fits = known and x.numel() % known == 0 if -1 in sizes else known == x.numel()
-    if not fits or sizes.count(-1) > 1 or min(sizes, default=0) < -1:
-        require(
-            False,
-            f"shape must hold the {x.numel()} elements of X, with at most one size of -1. "
-            f"But received X of shape {list(x.shape)} and shape = {listed(shape)}.",
-        )
-    return x.reshape(sizes), _x_shape(x)
+    fits = known and count % known == 0 if -1 in sizes else known == count
+    require(
+        fits and sizes.count(-1) <= 1 and min(sizes, default=0) >= -1,
+        f"shape must hold the {count} elements of X, with at most one size of -1. "
+        f"But received X of shape {list(old)} and shape = {list(shape)}.",
+    )
+    return tuple(sizes)
 
 
 @op(
@@ -141,19 +152,20 @@ for _view in (reshape, flatten, flatten_to_matrix, squeeze, unsqueeze):
 )
 def transpose(x: Tensor, *, axis: Sequence[int] = ()) -> Viewed:
     """With no `axis`, the axes are reversed."""
-    return x.permute(_permutation(axis, x.dim())), _x_shape(x)
+    return x.permute(_permutation(x.dim(), *listed(axis))[0]), _x_shape(x)
 
 
 @transpose.grad()
 def transpose_grad(dout: Tensor, *, axis: Sequence[int]) -> Tensor:
-    order = _permutation(axis, dout.dim())
-    return dout.permute(sorted(range(len(order)), key=order.__getitem__))
+    return dout.permute(_permutation(dout.dim(), *listed(axis))[1])
 
 
-def _permutation(axis: Sequence[int], rank: int) -> list[int]:
-    order = axes_of(axis, rank) or list(reversed(range(rank)))
-    require(len(order) == rank, f"axis must name each of the {rank} axes of X. But received {axis}.")
-    return order
+@lru_cache(maxsize=1024, typed=True)
+def _permutation(rank: int, *axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The order, and the one that undoes it."""
+    order = axes_of([*axis], rank) or list(reversed(range(rank)))
+    require(len(order) == rank, f"axis must name each of the {rank} axes of X. But received {list(axis)}.")
+    return tuple(order), tuple(sorted(range(rank), key=order.__getitem__))
 
 
 @op("as_strided", "input -> out", examples=[example(floats(2, 3), dims=[2, 2], stride=[1, 2], offset=8)])
