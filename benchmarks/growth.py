@@ -21,13 +21,13 @@ LARGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def unrolled(steps: int) -> Callable[[], object]:
     torch.manual_seed(0)
-    model, x = nn.ModuleList([nn.GRUCell(8, 16), nn.Linear(16, 1)]), torch.randn(steps, 4, 8)
+    model, x = nn.ModuleList([nn.GRUCell(8, 16), nn.Linear(16, 1)]), torch.randn(steps, 16, 8)
 
     def step() -> torch.Tensor:
-        state = torch.zeros(4, 16)
+        states = [torch.zeros(16, 16)]
         for row in x:
-            state = model[0](row, state)
-        return model[1](state).square().mean()
+            states.append(model[0](row, states[-1]))
+        return model[1](torch.stack(states)).square().mean()
 
     return lambda: framework.diagnose(framework.capture(model, step))
 
@@ -58,9 +58,9 @@ def peak_mebibytes(who: str) -> float:
 
 
 def measure() -> Iterator[Figure]:
-    long, short = in_turn(unrolled(1000), unrolled(100), runs=3)
+    long, short = in_turn(unrolled(1000), unrolled(100), runs=6)
     yield Figure("capture and diagnose a GRU unrolled over 1,000 steps", long, short, "100 steps", at_most=12)
-    many, few = in_turn(cut_heads(500), cut_heads(50), runs=3)
+    many, few = in_turn(cut_heads(500), cut_heads(50), runs=6)
     yield Figure("diagnose and draw 500 heads cut by .item()", many, few, "50 heads", at_most=12)
     ours, eager = map(peak_mebibytes, ("ours", "eager"))
     yield Figure("capture and diagnose 135M parameters: peak memory", ours, eager, "an eager step", "MiB", 1.5)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from framework.backward.reach import Reach
@@ -13,22 +14,25 @@ from framework.measure.nan_trace import trace_non_finite
 from framework.measure.summarizer import Summarizer
 from framework.measure.training_step import TrainingStep
 from framework.runtime.instructions import Instruction
-from framework.runtime.runner import Progress, Values
+from framework.runtime.runner import Observer, Progress, Values, hollow
 
 MOST_UPDATES = 3
 UPDATE_SIZE = 0.01
+KEPT_BYTES = 128 << 20  # of gradients
 _TINY = 1e-30
 
 
 class Replay:
-    """`tensors` are the step's results: the loss and the parameters' gradients."""
-
     def __init__(self, step: TrainingStep, progress: Progress | None = None) -> None:
         self.step, self._progress = step, progress
         asked_scale = step.scale
         step.settle_scale(self._heartbeat)
         summarizer = Summarizer(len(step.run.instructions), progress)
-        self.tensors = step(observer=summarizer)
+        tensors = step(observer=_letting_go(step, summarizer))
+        if not any(
+            each.is_meta for each in (tensors.get(step.gradients[v]) for v in step.parameters) if each is not None
+        ):
+            self.tensors = tensors
         for name, value in step.run.inputs.items():
             summarizer.record(name, value)
         stats = summarizer.stats()
@@ -39,6 +43,11 @@ class Replay:
         notes = self._notes(asked_scale, bool(ruined))
         traced = trace_non_finite(step, ruined) if ruined or not math.isfinite(loss or 0) else []
         self.measurements = Measurements(stats, {v.key: each for v, each in gradients.items()}, loss, traced, notes)
+
+    @cached_property
+    def tensors(self) -> Values:
+        """The loss and the parameters' gradients. For a large model they cost a second run."""
+        return self.step(observer=self._heartbeat)
 
     def along(
         self, reach: Reach, feed: Mapping[str, Any] | None = None, batch_statistics: bool | None = None
@@ -51,9 +60,11 @@ class Replay:
 
     def still_zero(self, parameters: list[str]) -> list[str]:
         """Update a copy of the weights, and again while that revives some: zero-initialised layers wake in turn."""
+        if not parameters:
+            return []
         step, results, dead = self.step, self.tensors, parameters
         gradient_of = {value.name: step.gradients[value] for value in step.parameters}
-        for _ in range(MOST_UPDATES if dead else 0):
+        for _ in range(MOST_UPDATES):
             weights = {}
             for name, variable in gradient_of.items():
                 gradient = results[variable]
@@ -95,3 +106,20 @@ class Replay:
                 f"and lower the scale. They were measured at {step.scale:g}."
             )
         return notes
+
+
+def _letting_go(step: TrainingStep, summarizer: Summarizer) -> Observer:
+    """Past KEPT_BYTES, a parameter's gradient is dropped once it is summarised and no op needs it."""
+    wanted, last_use, kept = {step.gradients[value] for value in step.parameters}, dict[str, Instruction](), 0
+    for instruction in step.run.instructions:
+        last_use |= dict.fromkeys(wanted.intersection((*instruction.reads, *instruction.writes)), instruction)
+
+    def observe(instruction: Instruction, read: Values, values: Values) -> None:
+        nonlocal kept
+        summarizer(instruction, read, values)
+        for name in instruction.writes:
+            if last_use.get(name) is instruction and (size := getattr(values.get(name), "nbytes", 0)):
+                kept += size
+                values[name] = hollow(values[name]) if kept > KEPT_BYTES else values[name]
+
+    return observe

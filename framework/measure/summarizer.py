@@ -10,6 +10,7 @@ from framework.runtime.instructions import Instruction
 from framework.runtime.runner import Progress, Values
 
 SAMPLE = 8
+_PART = 1 << 20  # elements
 
 
 class Summarizer:
@@ -37,7 +38,7 @@ class Summarizer:
         tensor = value.detach()
         tensor = tensor.abs() if tensor.is_complex() else tensor if tensor.is_floating_point() else tensor.double()
         tensor = tensor.float() if tensor.element_size() == 1 else tensor
-        norm = torch.linalg.vector_norm(tensor, dtype=torch.float64)
+        norm = _norm(tensor)
         head = tensor.reshape(-1) if tensor.is_contiguous() else _corner(tensor)
         self._rows.append(torch.cat([torch.stack([norm, *torch.aminmax(tensor)]), head[:SAMPLE]]))
         self._labels.append((name, tuple(value.shape), repeated))
@@ -52,6 +53,17 @@ class Summarizer:
             if not repeated or name not in found or (found[name].finite and not norm < found[name].norm):
                 found[name] = Stats(shape, norm, low, high, tuple(sample))
         return found
+
+
+def _norm(tensor: Tensor) -> Tensor:
+    """In float64, for which torch copies what it is given."""
+    if tensor.numel() <= _PART:
+        return torch.linalg.vector_norm(tensor, dtype=torch.float64)
+    axis = max(range(tensor.dim()), key=tensor.size)
+    parts = tensor.chunk(-(-tensor.numel() // _PART), axis)
+    return torch.linalg.vector_norm(
+        torch.stack([torch.linalg.vector_norm(each, dtype=torch.float64) for each in parts])
+    )
 
 
 def _corner(tensor: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from framework.runtime.runner import Observer, Runner, Values, hollow
 
 SMALL_BYTES = 64 << 20
 _SMALL_ELEMENTS = SMALL_BYTES // 16
+_UNREHEARSED_BYTES = 1 << 30  # that a run of small ops may come to hold
 _REHEARSED_FOR_REAL = 1 << 16  # bytes; shapes, indices and conditions are this small, and later ops need their values
 # The size of their output follows from the values of their inputs.
 SIZED_BY_VALUE = frozenset({"range", "linspace", "logspace", "repeat_interleave", "bincount", "sequence_mask"})
@@ -28,6 +29,7 @@ SIZED_BY_VALUE = frozenset({"range", "linspace", "logspace", "repeat_interleave"
 _cap: ContextVar[int | None] = ContextVar("memory cap", default=None)
 # By program: the runs, told apart by their ops and input shapes, that were rehearsed to their end, with their peaks.
 _rehearsed: weakref.WeakKeyDictionary[Program, dict[Any, int]] = weakref.WeakKeyDictionary()
+_small_ops: weakref.WeakKeyDictionary[Program, dict[Any, bool]] = weakref.WeakKeyDictionary()
 
 
 class TooLargeHere(Exception):
@@ -51,6 +53,7 @@ class GuardedRunner(Runner):
         self._written = 0
         self._safe_until = -1  # the top-level instructions up to this one have been rehearsed
         self._at = 0
+        self._small = _small_ops.setdefault(program, {})
 
     def run_guarded(self, instructions: list[Instruction], values: Values) -> None:
         self._instructions, self._values = instructions, values
@@ -66,11 +69,34 @@ class GuardedRunner(Runner):
     def invoke(self, op: Operator, call: Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if self._at <= self._safe_until:
             return super().invoke(op, call, arguments, keywords)
-        if self._written > SMALL_BYTES or _most_elements(call, arguments, keywords) > _SMALL_ELEMENTS:
+        if (self._written > SMALL_BYTES and self._holds_much()) or not self._is_small(op, call, arguments, keywords):
             self._estimate()
         results = super().invoke(op, call, arguments, keywords)
         self._written += sum(tensor.nbytes for tensor in _tensors(results))
         return results
+
+    def _is_small(self, op: Operator, call: Call, arguments: list[Any], keywords: dict[str, Any]) -> bool:
+        """Where the crude bound is too crude, the op alone is tried on meta tensors, once for each of its shapes."""
+        if _most_elements(call, arguments, keywords) <= _SMALL_ELEMENTS:
+            return True
+        tensors = [*_tensors(arguments)]
+        if call.definition.type in SIZED_BY_VALUE or sum(each.nbytes for each in tensors) > SMALL_BYTES // 4:
+            return False
+        key = op.type, call.definition.kernel, repr(keywords), *((each.shape, each.dtype) for each in tensors)
+        if key not in self._small:
+            try:
+                results = Runner.invoke(self, op, call, hollow(arguments), _on_meta(keywords))
+            except Exception:  # the rehearsal knows what to make of it
+                return False
+            self._small[key] = sum(each.nbytes for each in _tensors(results)) <= SMALL_BYTES // 4
+        return self._small[key]
+
+    def _holds_much(self) -> bool:
+        """A long run of small ops frees most of what it writes. What a loop's passes keep cannot be counted here."""
+        if self.position or not isinstance(self._instructions[self._at].work, Call) or self.iterations:
+            return True
+        self._written, held = 0, sum(each.nbytes for each in _tensors([*self._values.values()]) if not each.is_meta)
+        return held + 2 * SMALL_BYTES > min(_cap.get() or _UNREHEARSED_BYTES, limits.RUN_BYTES.value)
 
     def _estimate(self) -> None:
         known = _rehearsed.setdefault(self.program, {})
@@ -124,8 +150,7 @@ class Rehearsal(Runner):
             start, end, step = (float(each) for each in arguments)
             limits.RUN_BYTES.check(int(8 * min(abs(end - start) / abs(step or 1), 1e30)))
         elif not real or _most_elements(call, arguments, keywords) > _REHEARSED_FOR_REAL:
-            on_meta = keywords | ({"device": torch.device("meta")} if "device" in keywords else {})
-            results = super().invoke(op, call, hollow(arguments), on_meta)
+            results = super().invoke(op, call, hollow(arguments), _on_meta(keywords))
             small = sum(tensor.nbytes for tensor in _tensors([results, contents])) <= _REHEARSED_FOR_REAL
             if not (real and small):
                 return self._count(results)
@@ -146,6 +171,10 @@ class Rehearsal(Runner):
 
     def _release(self, size: int) -> None:
         self._live -= size
+
+
+def _on_meta(keywords: dict[str, Any]) -> dict[str, Any]:
+    return keywords | ({"device": torch.device("meta")} if "device" in keywords else {})
 
 
 def _most_elements(call: Call, arguments: list[Any], keywords: dict[str, Any]) -> float:

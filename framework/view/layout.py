@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ Size = tuple[float, float]
 GAP = 34  # between rows: room for an arrow and a shape
 ABOVE_FRAME = 18  # Graphviz puts a cluster right under the box before it, over that box's label
 MOST_CURVES = 350  # routing curves around boxes is what takes Graphviz long
+MOST_AT_A_BOX = 64  # and longest where many run side by side, as from one input to every head
 _GRAPHVIZ = threading.Lock()  # the library keeps global state, and each visitor has a thread
 
 
@@ -38,7 +40,7 @@ def lay_out(scene: Scene, sizes: Mapping[Item, Size]) -> Layout:
     """`sizes` has each box's size, and that of each frame's heading."""
     import pygraphviz
 
-    routed = sorted(scene.edges, key=lambda edge: abs(edge.head.start - edge.tail.start))[:MOST_CURVES]
+    routed = _routed(scene.edges)
     with _GRAPHVIZ:
         graph = pygraphviz.AGraph(string=_dot(scene, sizes, routed))
         placed = json.loads(graph.draw(format="json0", prog="dot"))
@@ -58,6 +60,15 @@ def lay_out(scene: Scene, sizes: Mapping[Item, Size]) -> Layout:
             edge, points = routed[int(each["id"])], [_point(text, top) for text in each["pos"].split()]
             curves[edge] = points[::-1] if edge.loops_back else points
     return Layout(rects, curves)
+
+
+def _routed(edges: list[Edge]) -> list[Edge]:
+    """The shortest. The others are drawn straight, after the boxes are placed."""
+    routed, ends = [], Counter[Item]()
+    for edge in sorted(edges, key=lambda edge: abs(edge.head.start - edge.tail.start)):
+        ends.update((edge.tail, edge.head))
+        routed += [edge] * (max(ends[edge.tail], ends[edge.head]) <= MOST_AT_A_BOX)
+    return routed[:MOST_CURVES]
 
 
 def _dot(scene: Scene, sizes: Mapping[Item, Size], edges: list[Edge]) -> str:
