@@ -19,7 +19,8 @@ def ops_page() -> str:
         "# Ops\n",
         f"These {len(rows)} ops have kernels. They take Paddle 2's types, slots and attribute names; Paddle 3's",
         "ops and older names are mapped onto them. Any other op of Paddle's is still checked and drawn, from",
-        "[the catalog](catalog.md). In a slot, `?` is optional and `*` is a list. The gradient column is for programs",
+        "[the catalog](extending.md#the-op-catalog). In a slot, `?` is optional and `*` is a list.",
+        "The gradient column is for programs",
         "written in stopgrad: a Paddle file follows its own version's catalog.",
     ]
     for family, members in itertools.groupby(rows, key=lambda row: row["family"]):

@@ -18,9 +18,7 @@ def show(bench: Workbench) -> None:
     with st.container(width=440, gap="xsmall"):
         st.download_button("Saved form (.stopgrad)", lambda: saved_form(bench), f"{stem}.stopgrad", on_click="ignore")
         what = "This step's graph, not the whole run," if bench.version.moment else "The program"
-        st.caption(
-            f"{what} with its toggles, its tensors, and its source's lines and paths. It opens here and on the command line."
-        )
+        st.caption(f"{what} with its toggles, its tensors, and its source's lines and paths.")
         _paddle_file(bench)
         st.download_button(
             "Findings (.json)",

@@ -55,7 +55,8 @@ def _fix(args: argparse.Namespace, python: str, script: Script) -> int:
     extent = f"{args.steps:,} steps" if args.steps else f"{trials.MOST_STEPS:,} steps or {trials.MOST_SECONDS:.0f} s"
     _tell(
         f"stopgrad will run {script.target} several times, for up to {extent} of training each, in a copy of this "
-        "folder.\nWhat it writes to an absolute path in its code or settings, or sends over the network, happens in every run."
+        "folder.\n"
+        "What it writes to an absolute path in its code or settings, or sends over the network, happens in every run."
     )
     _tell("run 1: as it is")
     runs = Trials(python, replace(script, steps=args.steps), args.ignore, _show_step)

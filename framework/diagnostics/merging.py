@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from framework.diagnostics.diagnostic import Diagnostic, Fix
+from framework.diagnostics.diagnostic import Diagnostic
 from framework.ir import Operator, Program, words
 
 
@@ -16,35 +16,22 @@ def line_of(op: Operator | None) -> Hashable | None:
 
 
 def merged(program: Program, found: list[Diagnostic]) -> list[Diagnostic]:
-    """Flags to set are not merged, since what they cost together has not been tried."""
+    """A rule that offers a repair groups its own findings, so that the repair is tried for all of them."""
     groups: dict[Hashable, list[Diagnostic]] = {}
     for number, each in enumerate(found):
         line = line_of(program.blocks[each.op.block].ops[each.op.index]) if each.op else None
-        is_alone = line is None or (each.fix and each.fix.stop)
+        is_alone = line is None or each.fix
         groups.setdefault(number if is_alone else (each.code, each.severity, line), []).append(each)
     return [_one(group) if group[1:] else group[0] for group in groups.values()]
 
 
 def _one(group: list[Diagnostic]) -> Diagnostic:
-    first, fixes = group[0], [each.fix for each in group if each.fix]
+    first = group[0]
     return replace(
         first,
         detail=f"{first.detail}\nthe same line has {words.count(len(group) - 1, 'more such finding')}".strip(),
         vars=_joined(each.vars for each in group),
         parameters=_joined(each.parameters for each in group),
-        fix=_together(fixes) if len(fixes) == len(group) else None,
-    )
-
-
-def _together(fixes: list[Fix]) -> Fix:
-    return Fix(
-        stop=[],
-        unstop=_joined(each.unstop for each in fixes),
-        gains=_joined(each.gains for each in fixes),
-        loses=_joined(each.loses for each in fixes),
-        origins=_joined(each.origins for each in fixes),
-        code="\n".join(dict.fromkeys(each.code for each in fixes)),
-        raises={code: text for each in fixes for code, text in (each.raises or {}).items()} or None,
     )
 
 

@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """What is written takes the file's place when the block ends well. The file keeps its mode, and a link stays one."""
+    """What is written takes the file's place if the block ends well. It keeps its mode, and a link stays one."""
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".stopgrad-{secrets.token_hex(8)}.partial")
     try:

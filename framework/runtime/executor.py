@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -33,6 +33,7 @@ class Executor:
     def __init__(self, place: Place | None = None) -> None:
         self.device = device_of(CPUPlace() if place is None else place)
         self._seeds = itertools.count()
+        self._keys: set[str] = set()  # of the last feed, which has been looked at
         self._last: tuple[Any, Run] | None = None
 
     def run(
@@ -56,8 +57,10 @@ class Executor:
         state = program.values if scope is None else scope
         fed = {_name(name): value for name, value in (feed or {}).items()}
         values = run(fed, state, next(self._seeds))
-        for sentence in stray_feeds(program, fed):
-            warnings.warn(sentence, stacklevel=2)
+        if fed.keys() != self._keys:
+            self._keys = {*fed}
+            for sentence in stray_feeds(program, fed, only_misspelt=True):
+                warnings.warn(sentence, stacklevel=2)
         shared = {_memory(value) for value in (*run.inputs.values(), *state.values()) if torch.is_tensor(value)}
         return [to_numpy(_unshared(values[name], shared)) for name in fetches]
 
@@ -198,13 +201,18 @@ def external_reads(instructions: list[Instruction], fetches: Iterable[str]) -> d
     return {name: None for name in fetches if name not in written} | needs
 
 
-def stray_feeds(program: Program, feed: Iterable[str]) -> list[str]:
+def stray_feeds(program: Program, feed: Collection[str], only_misspelt: bool = False) -> list[str]:
     """A sentence for each of the first keys that name no variable."""
     known, said = program.global_block().vars, []
     for name in [each for each in feed if each not in known][:_MOST_STRAYS]:
-        inputs = {each.lower(): each for each, var in known.items() if each not in feed}
+        written = {each for op in program.all_ops() if op.input_names for each in op.output_names}
+        inputs = {
+            each.lower(): each
+            for each, var in known.items()
+            if each not in feed and (var.persistable or each not in written)
+        }
         close = "".join(f" Is it '{inputs[each]}'?" for each in get_close_matches(str(name).lower(), inputs, n=1))
-        said.append(f"The feed has '{name}', which the program does not.{close}")
+        said += [f"The feed has '{name}', which the program does not.{close}"] * bool(close or not only_misspelt)
     return said
 
 

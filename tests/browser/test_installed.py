@@ -23,7 +23,7 @@ def run(*command, cwd):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git", "folder"])
-def test_an_installed_stopgrad_serves_the_app_with_its_samples(way, tmp_path, page):
+def test_an_installed_stopgrad_watches_fixes_and_serves_the_app_with_its_samples(way, tmp_path, page):
     source, home = tmp_path / "source", tmp_path / "environment"
     for folder in ("framework", "stopgrad", "app", "sample_programs"):
         shutil.copytree(ROOT / folder, source / folder)
@@ -66,6 +66,9 @@ def test_an_installed_stopgrad_serves_the_app_with_its_samples(way, tmp_path, pa
         python, "-c", f"import stopgrad; print(stopgrad.load({str(paddle_file)!r}))", cwd=tmp_path
     )
     assert str(packages) in run(python, "-c", "from framework.resources import *; print(app_folder())", cwd=tmp_path)
+    shutil.copy(ROOT / "sample_programs/train.py", tmp_path)
+    for command, said in (("watch", "warning[gradient-not-cleared]"), ("fix", "+    optimizer.zero_grad()")):
+        assert said in run(home / "bin/stopgrad", command, "--python", sys.executable, "train.py", cwd=tmp_path)
     with serve_with(
         [home / "bin/stopgrad", "app", "--port={port}"], cwd=tmp_path, env={"PATH": "", "HOME": str(tmp_path)}
     ) as server:

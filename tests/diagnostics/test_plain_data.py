@@ -123,3 +123,22 @@ def test_the_last_line_stands_alone_only_when_every_check_ran():
     )
     assert ran == "No findings. 1 of 1 trainable parameters get a gradient."
     assert unfed.startswith(ran[:-1] + "; not checked: ") and "nan-gradient" in unfed
+
+
+def test_a_large_models_gradients_are_let_go_and_come_back_when_asked_for(monkeypatch):
+    from framework.backward.graph import Graph
+    from framework.diagnostics.engine import diagnose_graph
+    from tests.core.building import text
+
+    source = "x = data(shape=[3, 4], init='normal')\nloss = mean(square(x @ parameter(shape=[4, 4]) @ parameter(shape=[4, 2], init='zeros') - 1))"
+    kept = diagnose_graph(Graph(text(source)))
+    monkeypatch.setattr("framework.measure.replay.KEPT_BYTES", 0)
+    monkeypatch.setattr("framework.measure.summarizer._PART", 3)
+    dropped = diagnose_graph(Graph(text(source)))
+    assert [each.norm for each in dropped.report.parameters.values()] == pytest.approx(
+        [each.norm for each in kept.report.parameters.values()]
+    )
+    assert not dropped.report.findings
+    assert all(
+        tensor.equal(dropped.analysis.rerun.tensors[name]) for name, tensor in kept.analysis.rerun.tensors.items()
+    )

@@ -132,3 +132,27 @@ def test_a_damaged_run(case, tmp_path):
     names = rng.choices(["rank-0.json", "repair.json"], [9, 1], k=ROUNDS)
     used = [is_used(run_file.pack(files | {name: damaged(files[name], rng)})) for name in names]
     assert any(used) and not all(used)
+
+
+def test_each_op_under_another_type_and_each_name_twice():
+    files = members(captured())
+    block = json.loads(files["stopgrad.json"])["blocks"][0]
+    changes = [("ops", n, "type", block["ops"][n - 1]["type"]) for n in range(len(block["ops"]))]
+    changes += [("vars", n, "name", block["vars"][n - 1]["name"]) for n in range(len(block["vars"]))]
+    used = []
+    for table, number, key, value in changes:
+        manifest = json.loads(files["stopgrad.json"])
+        manifest["blocks"][0][table][number][key] = value
+        used.append(is_used(zipped(files | {"stopgrad.json": json.dumps(manifest).encode()})))
+    assert any(used) and not all(used)
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_a_sparse_gradient_is_replayed_as_a_dense_one(sparse):
+    files = members(captured())
+    manifest = json.loads(files["stopgrad.json"])
+    flags = [holder for holder, _, _ in fields(manifest) if isinstance(holder, list) and holder[0] == "sparse"]
+    for pair in flags:
+        pair[1] = sparse
+    report = framework.diagnose(load_files({"file": zipped(files | {"stopgrad.json": json.dumps(manifest).encode()})}))
+    assert flags and report.parameters["0.weight"].norm > 0

@@ -11,6 +11,7 @@ import pytest
 
 import framework
 from framework.cli import main
+from framework.diagnostics.rule import rules
 from framework.formats import load_files, to_bytes
 from framework.formats.spec import compare
 from framework.ir import limits
@@ -51,7 +52,7 @@ def test_the_readme_has_no_snippet_that_these_tests_leave_out():
         "python",
     }
     others = [words for words, _ in readme_commands() if words[0] != "stopgrad"]
-    assert others == [["./dev", "app"], ["./dev", "test"], ["pip", "install", "."]]  # the last is in test_packaging.py
+    assert others == [["./dev", "app"], ["./dev", "test"], ["pip", "install", "."]]  # the last is in test_installed.py
 
 
 def test_the_readmes_commands_print_what_it_shows(in_a_copy, capsys):
@@ -131,4 +132,17 @@ def test_every_limit_and_public_name_is_documented():
 def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", page.read_text()):
+        titles = re.findall(r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], target
     assert page.name == "README.md" or f"docs/{page.name}" in (ROOT / "README.md").read_text()
+
+
+def test_the_symptoms_lead_to_commands_options_and_codes_that_exist(capsys):
+    page = (ROOT / "docs/symptoms.md").read_text()
+    assert {*re.findall(r"`([a-z]+(?:-[a-z]+)+)`", page)} <= {*rules()}
+    for command, rest in re.findall(r"stopgrad (\w+) ([^`\n]*)`", page):
+        with pytest.raises(SystemExit, match="0"):
+            main([command, "--help"])
+        usage = capsys.readouterr().out
+        assert all(option in usage for option in re.findall(r"--[a-z-]+", rest))

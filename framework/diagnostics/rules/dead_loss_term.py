@@ -3,11 +3,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
-from framework.backward.reach import NONZERO, walk
+from framework.backward.reach import NONZERO, ancestors, walk
 from framework.backward.values import Value
 from framework.diagnostics.analysis import Analysis
-from framework.diagnostics.cuts import Cut, Routes
+from framework.diagnostics.cuts import Cut, CutKind, Routes
 from framework.diagnostics.diagnostic import Diagnostic, Related
+from framework.diagnostics.merging import line_of
 from framework.diagnostics.repair import MOST_TRIALS, reopen
 from framework.diagnostics.rule import Rule, cure, reconnection
 from framework.diagnostics.terms import has_several_terms, summands, varying_values
@@ -46,16 +47,23 @@ def check(analysis: Analysis) -> Iterator[Diagnostic]:
         value for value in live_terms if value not in alive and value in varying and value is not analysis.loss.value
     ]
     seen: set[Hashable] = {group.cut.cause for group in analysis.cut_off}
-    for term in sorted(dead, key=lambda value: value.order)[:MOST_TRIALS]:
-        if term.producer is None or _is_deliberate(analysis, term, live_terms, alive, varying):
+    by_line: dict[Hashable, list[Value]] = {}
+    for term in sorted(dead, key=lambda value: value.order):
+        by_line.setdefault(line_of(term.producer.op if term.producer else None) or term, []).append(term)
+    for terms in [*by_line.values()][:MOST_TRIALS]:
+        meant = (
+            each for each in terms if each.producer and not _is_deliberate(analysis, each, live_terms, alive, varying)
+        )
+        if not (terms := [*meant]):
             continue
+        term = terms[0]
         routes = Routes([term], analysis.stopped)
         parameters = [value for value in analysis.learners if value in routes]
         start = min(parameters, key=routes.cost, default=None)
         cut = routes.first_cut(start) if start else None
         if start and cut and cut.cause not in seen and not _is_target(routes.path(start), alive, analysis.nonzero):
             seen.add(cut.cause)
-            yield _finding(analysis, term, routes, start, cut, varying)
+            yield _finding(analysis, terms, routes, start, cut, varying)
 
 
 def check_run(run: RunAnalysis) -> Iterator[Diagnostic]:
@@ -150,16 +158,23 @@ def _is_target(path: list[Value], alive: set[Value], nonzero: set[Value]) -> boo
 
 
 def _finding(
-    analysis: Analysis, term: Value, routes: Routes, start: Value, cut: Cut, varying: set[Value]
+    analysis: Analysis, terms: list[Value], routes: Routes, start: Value, cut: Cut, varying: set[Value]
 ) -> Diagnostic:
-    fix, advice = reopen(analysis, routes, [cut], lambda trial: term in trial.reach.downstream(trial.learners, _PASSES))
-    names = [value.name for value in analysis.learners if value in routes]
+    """`routes`, `start` and `cut` are those of the first term. The others come from the same line."""
+    term, every_route, line = terms[0], Routes(terms, analysis.stopped) if terms[1:] else routes, line_of(cut.op)
+    stopped = (value for value in ancestors(terms) if terms[1:] and value.var in analysis.stopped and value.producer)
+    cuts = [cut, *(each for value in stopped if line and line_of((each := Cut(CutKind.FLAG, value)).op) == line)]
+    fix, advice = reopen(
+        analysis, every_route, cuts, lambda trial: trial.reach.downstream(trial.learners, _PASSES).issuperset(terms)
+    )
+    names = [value.name for value in analysis.learners if value in every_route]
+    more = f"; the same line makes {words.count(len(terms) - 1, 'more such term')}" * bool(terms[1:])
     # The user knows the term by the name that it had before it was weighted.
     shown = cut.value if cut.value in walk([term], lambda value: summands(value, varying)) else term
     return RULE.finding(
         f"The term '{shown.name}' changes the loss, but trains nothing",
         cut.op,
-        detail=f"{cut}, so {words.subject(names, 'learns', 'learn')} nothing from this term",
+        detail=f"{cut}, so {words.subject(names, 'learns', 'learn')} nothing from this term{more}",
         help=advice or cure(cut.value.var),
         vars=[*dict.fromkeys([cut.value.name, term.name])],
         fix=fix,

@@ -1,6 +1,6 @@
 """What each Paddle release says about each of its ops, so that structure needs no kernel.
 
-The JSON files beside this module are written by `tools/catalog`; see docs/catalog.md.
+The JSON files beside this module are written by `tools/catalog`; see docs/extending.md.
 """
 
 import json
