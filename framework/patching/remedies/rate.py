@@ -37,7 +37,7 @@ class ChangeRate:
         matching = [each for each in literals if any(math.isclose(_value(each), r, rel_tol=1e-5) for r in self.seen)]
         chosen = [each for each in matching if _value(each) == _value(matching[0])] if self.seen else literals[:1]
         rate = _value(chosen[0]) if chosen else self.seen[0] if self.seen else None
-        for new in self._ladder(rate) if rate is not None else ():
+        for new in self._ladder(rate) if rate is not None and (rate == 0 or 1e-100 < rate < 1e100) else ():
             title = f"{'Lower' if self.is_too_high else 'Raise'} the learning rate from {rate:.3g} to {new:.3g}"
             if chosen:
                 changes = [each for node in chosen for each in rewriting.replace(code, node, _literal(code, node, new))]
