@@ -105,9 +105,8 @@ def read_inputs(args: argparse.Namespace, output: str | None) -> Inputs:
 def _holds_gradients(path: str) -> bool:
     """As `run` has written them, earlier."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return sum(not name.endswith(f"{grad_var_name('')}.npy") for name in archive.namelist()) < min(
-            len(archive.namelist()), 2
-        )
+        is_gradient = [name.endswith(f"{grad_var_name('')}.npy") for name in archive.namelist()]
+        return any(is_gradient) and is_gradient.count(False) <= 1  # the loss
     return False
 
 

@@ -94,7 +94,8 @@ class Shield:
         """Replace each link on the way that leads out of the copy. Without `keep`, the file's content is not needed."""
         if not isinstance(path, str | bytes | os.PathLike) or getattr(self._busy, "is_on", False):
             return
-        whole = os.path.abspath(os.fsdecode(path))
+        name = os.fsdecode(path).rstrip(os.sep)  # not normalised: ".." after a link leaves the copy too
+        whole = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
         if not whole.startswith(self._root + os.sep):
             return
         self._busy.is_on = True
@@ -102,8 +103,9 @@ class Shield:
             with self._lock:
                 parts, at = whole[len(self._root) + 1 :].split(os.sep), self._root
                 for part in parts[:-1] if folders_only else parts:
-                    at = os.path.join(at, part)
-                    if os.path.islink(at) and not (target := _realpath(at)).startswith(self._root):
+                    at = os.path.normpath(os.path.join(at, part))
+                    is_link = at.startswith(self._root) and os.path.islink(at)
+                    if is_link and not (target := _realpath(at)).startswith(self._root):
                         _take_over(at, target, keep)
         finally:
             self._busy.is_on = False

@@ -457,6 +457,18 @@ CASES = read("""
 +    total.backward()
      opt.step()
 
+== the sum is overwritten by one term
+ model = mlp(2)
+ opt = torch.optim.Adam(model.parameters(), 0.01)
+ for step in range(20):
+     out = model(x)
+     main = F.mse_loss(out[:, :1], y)
+     loss = main + F.mse_loss(out[:, 1:], -y)
+-    loss = main
+     opt.zero_grad()
+     loss.backward()
+     opt.step()
+
 == an evaluation in a function
  @torch.no_grad()
  def evaluate(net):

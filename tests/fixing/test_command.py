@@ -90,6 +90,7 @@ for folder in (".", "linked", "../runs", "many", sys.argv[1][6:], pathlib.Path(_
     open(f"{folder}/log.txt", "a").write("new")
     assert open(f"{folder}/log.txt").read().startswith("oldnew")
     open(f"{folder}/new.log", "w").close()
+open("../old/../data/log.txt", "w").close()
 pathlib.Path("../data/rows.txt").resolve().write_text("new")
 os.replace("new.log", "../runs/log.txt")
 os.remove("../runs/best.pt")

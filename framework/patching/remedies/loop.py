@@ -208,6 +208,12 @@ class BackwardOnSum:
         for call in code.calls_at(self.backward, "backward"):
             given = syntax.argument(call, 0) or syntax.receiver(call)
             for name in (name for each in code.statements_at(self.total) for name in syntax.writes(each)):
+                total = code.statements_at(self.total)[0]
+                between = (each for each in code.after(total) if each.lineno < call.lineno)
+                for again in (
+                    each for each in between if isinstance(each, ast.Assign) and syntax.writes(each) == [name]
+                ):
+                    yield Candidate(f"Remove {code.quoted(again)}", rewriting.remove(code, again), changes_loss=True)
                 if isinstance(given, ast.Name):
                     yield Candidate(f"Call backward on `{name}`", rewriting.replace(code, given, name), True)
 

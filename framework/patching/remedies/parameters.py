@@ -67,7 +67,7 @@ class AddParameters:
             return
         built = code.beside(*pairs[0])
         last = max((code.beside(made, built) for _, made in pairs), key=syntax.position)
-        if last not in code.after(built):
+        if last not in code.after(built) or syntax.calls(last, "backward"):
             return
         moving = syntax.following([built], code.block(built)[: code.block(built).index(last)])
         rest = itertools.takewhile(lambda each: syntax.calls(each, "to", "cuda", "load_state_dict"), code.after(last))
@@ -130,7 +130,8 @@ def _owners(code: Code, weights: LeftOut, optimizer: ast.Call) -> list[str]:
         for name in syntax.writes(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else ():
             root = name.partition(".")[0]
             is_in_sight = root in visible and (root != "self" or not isinstance(scope, ast.Module))
-            if is_in_sight:
+            is_made_later = code.scope(statement) is scope and statement.lineno > optimizer.lineno
+            if is_in_sight and not is_made_later:
                 found += [name + path] if path else []
                 found += [name if is_tensor else f"*{name}.parameters()"]
             if root == "self" and not path:
