@@ -21,6 +21,7 @@ from framework.ir.capture import Skipped
 from framework.measure.watched import WatchedRun
 from framework.watching.collector import Collector
 from framework.watching.process import Script, find_python, watch_script
+from framework.watching.store import check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +39,8 @@ def run(args: argparse.Namespace) -> int:
     output, folder = os.path.abspath(args.output), os.getcwd()
     if not os.path.isdir(os.path.dirname(output)):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), args.output)
-    modules = Path(args.script).parent.glob("*.py")
-    refuse_to_overwrite(args.output, [args.script, *modules, *(each.rpartition("=")[2] for each in args.arguments)])
+    refuse_to_overwrite(args.output, [args.script, *(each.rpartition("=")[2] for each in args.arguments)])
+    check_output(args.output)  # the script may read any file
     raised = None
     if args.python or importlib.util.find_spec("paddle"):
         program, raised = _in_its_own_process(args)

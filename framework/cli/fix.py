@@ -25,7 +25,7 @@ from framework.ir import InvalidArgumentError, words
 from framework.measure.watched import Repair
 from framework.patching.patch import Patch, relative
 from framework.watching.process import Script
-from framework.watching.store import RunStore
+from framework.watching.store import check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +75,7 @@ def _fix(args: argparse.Namespace, python: str, script: Script) -> int:
 def _check_outputs(args: argparse.Namespace) -> None:
     """Now, since the runs may take long."""
     if args.save:
-        RunStore(args.save)
+        check_output(args.save)
     if not args.output:
         return
     path = Path(args.output)

@@ -25,6 +25,7 @@ from framework.formats.loader import found_by_itself
 from framework.ir import InvalidArgumentError, Program, grad_var_name, words
 from framework.ops.describe import describe
 from framework.ops.info import names_op
+from framework.runtime.executor import stray_feeds
 from framework.runtime.random_values import fill_random
 
 
@@ -88,7 +89,8 @@ def read_inputs(args: argparse.Namespace, output: str | None) -> Inputs:
         refuse_to_overwrite(output, [] if _holds_gradients(output) else [output])
     feed = formats.load_arrays(args.feed) if args.feed else {}
     if feed and not any(map(program.global_block().has_var, feed)):
-        raise InvalidArgumentError(f"{args.feed} holds {words.listing([*feed])}; the program has no such variable.")
+        said = f"{args.feed} holds {words.listing([*feed])}; the program has no such variable."
+        raise InvalidArgumentError(" ".join([said, *stray_feeds(program, feed, only_misspelt=True)]))
     for type in args.without_grad_maker:
         if not any(names_op(type, op, describe(op)) for op in program.all_ops()):
             raise InvalidArgumentError(f"--without-grad-maker: the program has no op '{type}'.")

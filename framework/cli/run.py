@@ -30,6 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     given = inputs.read_inputs(args, args.output)
+    if given.program.run and not given.program.run_moment.has_tensors:
+        raise NotFoundError(
+            f"{args.file} is a run without tensors, so there is no step to run. Watch it with --tensors."
+        )
     given.program.run = None  # of a watched run, it is the one step that runs
     structure = diagnose_graph(given.graph, args.loss, why_no_run="the program was not run")
     if structure.analysis.reach.missing or structure.analysis.failures:

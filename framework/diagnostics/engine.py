@@ -23,11 +23,12 @@ from framework.ir import (
     words,
 )
 from framework.ir.errors import EndlessLoopError
-from framework.measure.readiness import obstacles
+from framework.measure.readiness import forward_ops, obstacles
 from framework.measure.replay import Replay
 from framework.measure.training_step import TrainingStep
 from framework.ops.call import bind, require_declared
 from framework.ops.describe import describe
+from framework.ops.flow import LOOPS
 from framework.runtime.executor import stray_feeds
 from framework.runtime.places import Place, device_of
 from framework.runtime.runner import Progress
@@ -73,9 +74,20 @@ def diagnose_graph(
         return diagnose_run(program.run, analysis)
     _check_protos(analysis)
     values = {getattr(name, "name", name): value for name, value in (feed or {}).items()}
-    report = judge(analysis, why_no_run or _measure(analysis, values, device, progress))
+    why_no_numbers = why_no_run or _measure(analysis, values, device, progress)
+    _note_loops(analysis, values, why_no_numbers)
+    report = judge(analysis, why_no_numbers)
     report.notes.extend(stray_feeds(program, values))
     return Diagnosis(patches.of_step(report, program), analysis)
+
+
+def _note_loops(analysis: Analysis, feed: Mapping[str, Any], why_no_numbers: str) -> None:
+    """One that has not run may be endless."""
+    if len(analysis.program.blocks) == 1 or analysis.failures:
+        return
+    loops = {op for op in analysis.program.global_block().ops if op.type in LOOPS and op.role == "forward"}
+    if loops and (why_no_numbers or not loops.issubset(forward_ops(analysis.reach, feed))):
+        analysis.skip("whether its loops end", why_no_numbers or "one that the loss does not depend on was not run")
 
 
 def _check_protos(analysis: Analysis) -> None:

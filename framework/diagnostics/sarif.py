@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 from urllib.parse import quote
@@ -62,10 +63,11 @@ class _Repository:
         if file == PurePath(self._file).name:  # a text program knows only its own name
             return self._file
         path = PurePosixPath(file.replace("\\", "/"))
-        if not path.is_absolute() and not PureWindowsPath(file).drive:
-            return str(path)
         folders = (PurePosixPath(each.replace("\\", "/")) for each in self._folders if each)
-        return next((str(path.relative_to(each)) for each in folders if path.is_relative_to(each)), None)
+        ways = [str(path.relative_to(each)) for each in folders if path.is_relative_to(each)]
+        if not path.is_absolute() and not PureWindowsPath(file).drive:
+            ways += [str(path), posixpath.normpath(PurePosixPath(self._file).parent / path)]
+        return next(filter(os.path.isfile, ways), None)
 
     def physical(self, file: str, line: int) -> dict[str, Any]:
         path = self.path(file) if file else None

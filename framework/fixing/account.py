@@ -60,6 +60,8 @@ def _summary(search: Search, first: Trial) -> str:
     footer = [f"note: {each}" for each in report.notes if not search.kept]
     footer += [f"not checked: {each.check} ({each.reason})" for each in report.skipped]
     footer += ["note: line numbers are those of the patched files."] * bool(search.kept and report.findings)
+    if search.kept and report.ending == "stopped":
+        footer.append("note: the runs were ended early, so the code after the training has not run with this patch.")
     left = words.count(len(report.findings), "finding") + " left" if report.findings else "no finding left"
     if search.kept:
         said = f"A patch of {words.count(len(search.kept), 'edit')}, after {runs}; {left}"

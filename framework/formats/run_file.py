@@ -81,6 +81,8 @@ def read_run(members: Mapping[str, bytes]) -> WatchedRun:
 
 def _read_rank(data: dict, numbers: bytes) -> RankRun:
     rank = RankRun(reader(Tables)(data["tables"]))
+    if min(rank.tables.header.steps, rank.tables.header.backward_calls) < 0:
+        raise ValueError("a negative count")
     history, flat, at = rank.history, np.frombuffer(numbers, _FLOAT), 0
     history.counts = np.array(data["tallies"], np.int64).reshape(-1, len(COLUMNS))
     history.made.update(reader(dict[int, int])(data["made"]))

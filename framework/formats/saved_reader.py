@@ -63,7 +63,7 @@ class ManifestReader:
         _check_links(program)
         program.calls = [ModuleCall(_a(str, scope), _maybe(int, caller)) for scope, caller in node.get("calls", [])]
         check_calls(program)
-        program.values = {name: self.value(value) for name, value in node["values"].items()}
+        program.values = {name: _tensors(self.value(value)) for name, value in node["values"].items()}
         program.random_values = set(_all(str, node["random_values"]))
         program.loss = _maybe(str, node["loss"])
         program.fetches = _all(str, node["fetches"])
@@ -89,6 +89,8 @@ class ManifestReader:
         block = Block(program, idx, _a(int, node["parent"]) if idx else -1)
         block.args = _all(str, node["args"])
         block.vars = {var["name"]: self.variable(block, var) for var in node["vars"]}
+        if len(block.vars) < len(node["vars"]):
+            raise ValueError("a name is declared twice")
         block.ops = [self.operator(block, index, op) for index, op in enumerate(node["ops"])]
         return block
 
@@ -110,6 +112,8 @@ class ManifestReader:
 
     def operator(self, block: Block, index: int, node: Json) -> Operator:
         attrs = {name: self.value(value) for name, value in node["attrs"].items()}
+        if block.program.dialect.eager:
+            _a(dict, attrs.get("args", {}))
         is_captured = block.program.dialect.eager and ("proto" in attrs or "loses" in attrs)
         return Operator(
             block,
@@ -168,6 +172,15 @@ class ManifestReader:
             case dict():
                 raise ValueError("an unknown kind of value")
         return node
+
+
+def _tensors(value: Any) -> Any:
+    """A program may have been given a number, or lists of them, in place of an array."""
+    if isinstance(value, list):
+        return [*map(_tensors, value)]
+    if value is None or isinstance(value, str | dict):
+        raise TypeError("expected a tensor")
+    return value
 
 
 def _check_links(program: Program) -> None:

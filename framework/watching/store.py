@@ -18,14 +18,7 @@ from framework.measure.watched import RankRun, WatchedRun
 class RunStore:
     def __init__(self, path: str | os.PathLike[str], is_shared: bool = False) -> None:
         self.name, self._path, self._is_shared = str(path), Path(os.path.realpath(path)), is_shared
-        if self._path.exists() and not self._path.is_file():
-            raise FileError(self.name, "This is a folder or a device. Give the name of a file to write.")
-        if not os.access(self._path.parent, os.W_OK):
-            raise FileError(self.name, "The file cannot be written: its folder does not exist, or is read-only.")
-        if self._path.exists() and self._path.stat().st_size and not _is_ours(self._path):
-            raise FileError(
-                self.name, "This file is not one of stopgrad's, and would be overwritten. Give another name."
-            )
+        check_output(path)
         # What is there already is an earlier job's, unless a rank of this one writes it again.
         self._earlier = self._members()
         self.problem = ""
@@ -71,6 +64,17 @@ class RunStore:
             yield
         finally:
             os.close(folder)
+
+
+def check_output(name: str | os.PathLike[str]) -> None:
+    """Before a script runs, which may take long."""
+    path = Path(os.path.realpath(name))
+    if path.exists() and not path.is_file():
+        raise FileError(str(name), "This is a folder or a device. Give the name of a file to write.")
+    if not os.access(path.parent, os.W_OK):
+        raise FileError(str(name), "The file cannot be written: its folder does not exist, or is read-only.")
+    if path.exists() and path.stat().st_size and not _is_ours(path):
+        raise FileError(str(name), "This file is not one of stopgrad's, and would be overwritten. Give another name.")
 
 
 def _is_ours(path: Path) -> bool:

@@ -38,6 +38,7 @@ def run(stopgrad):  # noqa: F811
         "check m.stopgrad --stop weight --save m.stopgrad",
         "capture -o feed.npz train.py --data=feed.npz",
         "capture -o model.py train.py",
+        "capture -o feed.npz train.py",
     ],
 )
 def test_no_command_writes_over_an_input(command, run):
@@ -48,7 +49,7 @@ def test_no_command_writes_over_an_input(command, run):
     framework.save(framework.load("m.sg"), "m.stopgrad")
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     code, said = run(*command.split())
-    assert code == 2 and "would overwrite one of the inputs" in said
+    assert code == 2 and "Give another name" in said
     assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
@@ -87,6 +88,7 @@ def test_an_endless_loop_is_an_error(run, monkeypatch):
     code, said = run("check", "m.stopgrad")
     assert code == 1 and "This loop does not end" in said and "No findings" not in said
     assert run("run", "m.stopgrad")[0] == 2
+    assert "not checked: whether its loops end" in run("check", DATA / "paddle3_while.json")[1].splitlines()[-1]
 
 
 def test_a_misspelt_feed_key_is_named(run):

@@ -744,6 +744,42 @@ CASES = read("""
      F.mse_loss(model(x), y).backward()
      opt.step()
 
+== a softmax whose result is read as a confidence after the training
+ model = nn.Sequential(mlp(4), nn.Softmax(1))
+-fit(model.parameters(), lambda step: F.cross_entropy(model(x), labels))
++fit(model.parameters(), lambda step: F.cross_entropy(model(x).clamp(min=1e-12).log(), labels))
+ print(model(x).max(1).values.mean())
+
+== a softmax whose result only chooses a class
+-model = nn.Sequential(mlp(4), nn.Softmax(1))
++model = nn.Sequential(mlp(4))
+ def evaluate(net):
+     out = net(x)
+     _, chosen = torch.max(out.data, 1)
+     return chosen, out.argmax(1), F.cross_entropy(out, labels)
+ fit(model.parameters(), lambda step: F.cross_entropy(model(x), labels))
+ evaluate(model)
+
+== a detached tensor that goes to NumPy after the training
+ model = mlp()
+ opt = torch.optim.Adam(model.parameters(), 0.01)
+ for step in range(20):
+-    hidden = model[:2](x).detach()
++    hidden = model[:2](x)
+     opt.zero_grad()
+     F.mse_loss(model[2](hidden), y).backward()
+     opt.step()
+-print(hidden.cpu().numpy().std())
++print(hidden.detach().cpu().numpy().std())
+
+== a carried state in a loop of one line
+ model, state = mlp(), torch.zeros(64, 1)
+ opt = torch.optim.SGD(model.parameters(), 0.05)
+ for step in range(20):
+     state = model(x + state)
+-    opt.zero_grad(); F.mse_loss(state, y).backward(); opt.step()
++    opt.zero_grad(); F.mse_loss(state, y).backward(); state = state.detach(); opt.step()
+
 == a crash that hides two more faults
  model = mlp(4)
  opt = torch.optim.Adam(model.parameters(), 0.01)

@@ -118,7 +118,7 @@ for step in range(200):
 model = mlp()
 def loss(step):
     hidden = model[0](x).detach()
-    hidden.numpy().max()
+    np.asarray(hidden).max()
     return F.mse_loss(model[2](hidden), y)
 fit(model.parameters(), loss)
 """,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeGuard
 
 from framework.ir import Source
-from framework.patching import rewriting, syntax
+from framework.patching import rewriting, syntax, uses
 from framework.patching.code import Candidate, Code, Replacement, frames
 from framework.patching.syntax import name_of
 
@@ -82,6 +82,8 @@ def _conversions(code: Code, statement: ast.stmt) -> Iterator[Candidate]:
         changes = [each for node in nodes if code.statement(node) not in idle for each in _undone(code, node)]
         for call in on_the_way:
             changes += rewriting.replace(code, call.func, code.spelled(name_of(call), call))
+        if not crosses:
+            changes += uses.detach_for_numpy(code, statement)
         stacks = [each for each in nodes if _is_stack(code, each)]
         gone = dict.fromkeys(_word(code, each) for each in nodes if each not in stacks and name_of(each) not in _MINOR)
         said = [f"Remove the {' and '.join(gone)}"] * bool(gone)

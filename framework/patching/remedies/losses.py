@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from framework.ir import Source
-from framework.patching import rewriting, syntax
+from framework.patching import rewriting, syntax, uses
 from framework.patching.code import Candidate, Code
 from framework.patching.syntax import name_of
 
-_LOSS = re.compile("loss|crit|entropy|nll|kl|cost|mse|objective", re.I)
-_BLIND = ("argmax", "shape", "size", "device", "dtype")
 _SIGNS = {"add": ast.Add, "sub": ast.Sub, "mul": ast.Mult, "div": ast.Div, "truediv": ast.Div}
 
 
@@ -40,7 +37,7 @@ class Unsquash:
             if name_of(each).lower() == kind or name_of(each) in named
         ]
         here = [each for each in reversed(here) if each not in layers or isinstance(each.func, ast.Call)]
-        if self.is_shared or _has_other_readers(code, here) or (kind == "sigmoid" and _has_threshold(code)):
+        if self._is_needed_elsewhere(code, here) or (kind == "sigmoid" and _has_threshold(code)):
             yield from self._for_the_loss_alone(code, kind, here)
             return
         if self.take_log:
@@ -63,16 +60,29 @@ class Unsquash:
                 identity = f"{code.spelled('nn.Identity', layer)}()"
                 yield Candidate(title, rewriting.replace(code, layer, identity), changes_loss=True)
 
+    def _is_needed_elsewhere(self, code: Code, here: list[ast.Call]) -> bool:
+        losses = _loss_calls(code, self.loss)[:1]
+        beside = [each for each in here if losses and code.scope(each) is code.scope(losses[0])]
+        if beside:
+            named = (code.parent(each) for each in beside)
+            reads = [read for each in named if isinstance(each, ast.Assign) for read in uses.readers(code, each)]
+            others = (each for each in reads if not syntax.holds(losses[0], each))
+            return self.is_shared or any(
+                uses.reads_the_numbers(code, each) or uses.LOSS.search(name_of(code.parent(each))) for each in others
+            )
+        scores = (syntax.argument(each, 0, "input", "logit") for each in losses)
+        return self.is_shared or any(each and uses.needs_probabilities(code, each) for each in scores)
+
     def _for_the_loss_alone(self, code: Code, kind: str, here: list[ast.Call]) -> Iterator[Candidate]:
         for call in _loss_calls(code, self.loss):
             if (given := syntax.argument(call, 0, "input", "logit")) is None:
                 continue
             for squash in (each for each in here if code.scope(each) is code.scope(call) and not self.take_log):
                 logits, made = code.tensor_of(squash), syntax.writes(code.parent(squash))
-                uses = [each for each in syntax.in_order(given) if isinstance(each, ast.Name) and [each.id] == made]
-                if isinstance(logits, ast.Name) and uses and [logits.id] != made:
+                found = [each for each in syntax.in_order(given) if isinstance(each, ast.Name) and [each.id] == made]
+                if isinstance(logits, ast.Name) and found and [logits.id] != made:
                     title = f"Give the loss `{logits.id}`, not `{made[0]}`"
-                    yield Candidate(title, rewriting.replace(code, uses[0], logits.id), changes_loss=True)
+                    yield Candidate(title, rewriting.replace(code, found[0], logits.id), changes_loss=True)
             undo = ".logit(1e-6)" if kind == "sigmoid" and not self.take_log else f".{code.say.clamp}(min=1e-12).log()"
             title = f"Undo the {kind} for the loss alone, since other code needs the probabilities"
             yield Candidate(title, rewriting.call_on(code, given, undo), changes_loss=True)
@@ -90,18 +100,6 @@ class Unsquash:
             yield Candidate(f"Take the log of the {kind}", rewriting.call_on(code, call, ".log()"), changes_loss=True)
         for layer in () if here else reversed(layers):
             yield Candidate(title, rewriting.rename(code, layer, f"Log{kind.title()}"), changes_loss=True)
-
-
-def _has_other_readers(code: Code, squashes: list[ast.Call]) -> bool:
-    """Its result has a name, which is read twice; an argmax is the same without it."""
-    for call in squashes:
-        statement = code.statement(call)
-        later = [each for each in syntax.statements(code.scope(call)) if each.lineno > statement.lineno]
-        names = (node for each in later for node in syntax.in_order(each) if isinstance(node, ast.Name))
-        uses = [each for each in names if each.id in syntax.writes(statement) and isinstance(each.ctx, ast.Load)]
-        if sum(name_of(code.parent(each)) not in _BLIND for each in uses) > 1:
-            return True
-    return False
 
 
 def _has_threshold(code: Code) -> bool:
@@ -163,7 +161,7 @@ class MatchShapes:
                 pairs += [(operands[0], operands[1])] if operands[1:] else []
         for call in _loss_calls(code, self.place):  # Paddle's losses show as their subtraction
             one, other = syntax.argument(call, 0, "input"), syntax.argument(call, 1, "target", "label")
-            pairs += [(one, other)] if one and other and (not pairs or _LOSS.search(name_of(call))) else []
+            pairs += [(one, other)] if one and other and (not pairs or uses.LOSS.search(name_of(call))) else []
         pairs = pairs[self.nth :] + pairs[: self.nth]
         for pair in (each for each in pairs if all(map(syntax.reads, each))):
             ways = [(pair[self.column], ".squeeze(1)"), (pair[1 - self.column], ".unsqueeze(1)")]
@@ -175,4 +173,4 @@ class MatchShapes:
 def _loss_calls(code: Code, place: Source | None) -> list[ast.Call]:
     """Those that are named like a loss, or else any of two arguments."""
     calls = [each for each in code.nodes_at(place, ast.Call) if len(each.args) + len(each.keywords) >= 2]
-    return [each for each in calls if _LOSS.search(name_of(each))] or calls[::-1]
+    return [each for each in calls if uses.LOSS.search(name_of(each))] or calls[::-1]

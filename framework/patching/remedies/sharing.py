@@ -10,6 +10,7 @@ from framework.ir import Source
 from framework.patching import rewriting, syntax
 from framework.patching.code import Candidate, Code, Replacement
 
+_HARMLESS = ("detach", "shape", "size", "device", "dtype", "item", "data")
 _DETACHED = ("{0}.detach()", "tuple(each.detach() for each in {0})")
 
 
@@ -102,7 +103,8 @@ class Unshare:
     def _carried(self, code: Code) -> Iterator[Candidate]:
         for depth_first in zip(*(code.along(place) for place in self.made), strict=False):
             makers = [*dict.fromkeys(depth_first)]
-            end = next((each for each in code.along(self.second) if code.scope(each) is code.scope(makers[0])), None)
+            ends = [each for each in code.along(self.second) if code.scope(each) is code.scope(makers[0])]
+            end = max(ends, key=lambda each: bool(syntax.calls(each, "backward")), default=None)
             loop = next(code.around(end, syntax.LOOPS), None) if end else None
             body = syntax.statements(loop or code.scope(makers[0]))
             states = {
@@ -123,9 +125,6 @@ class Unshare:
                     lines = [f"{name} = None if {name} is None else {form.format(name)}" for name in names]
                     reader = code.beside(states[names[0]], code.scope(makers[0]).body[0])
                     yield Candidate(title, rewriting.insert_before(code, reader, *lines))
-
-
-_HARMLESS = ("detach", "shape", "size", "device", "dtype", "item", "data")
 
 
 @dataclass(frozen=True)
