@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -144,15 +145,24 @@ def _judged(trial: Trial, finding: Diagnostic, before: Trial) -> list[tuple[froz
     return [pair for pair in everyone if pair[0] & named] or everyone
 
 
+def _paired(
+    later: dict[frozenset[str], Course], earlier: dict[frozenset[str], Course]
+) -> Iterator[tuple[frozenset[str], Course, Course | None]]:
+    """By the weights' names, or by order if an edit has changed those."""
+    in_order = [*earlier.values()] if len(earlier) == len(later) else [None] * len(later)
+    for (names, now), same_place in zip(later.items(), in_order, strict=True):
+        yield names, now, next((was for held, was in earlier.items() if held & names), same_place)
+
+
 def _is_worse(
     before: Trial, after: Trial, finding: Diagnostic, changes_loss: bool, must_fall: bool
 ) -> Objection | None:
     """A loss is held against the old one if that ran as far and measured the same, and else against its own start."""
     is_comparable = not changes_loss and (after.has_failed or not before.has_failed)
-    earlier = {names: each for names, each in courses(before).items() if each.is_finite and is_comparable}
-    later = {names: each for names, each in courses(after).items() if each.steps >= _FEWEST or must_fall}
     pairs = {
-        names: (now, next((was for held, was in earlier.items() if held & names), None)) for names, now in later.items()
+        names: (now, was if was and was.is_finite and is_comparable else None)
+        for names, now, was in _paired(courses(after), courses(before))
+        if now.steps >= _FEWEST or must_fall
     }
     for names in (names for names, _ in _judged(after, finding, before) if names in pairs):
         (now, was), others = pairs[names], [pair for held, pair in pairs.items() if held != names]
