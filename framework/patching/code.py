@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import os
+import re
 import sysconfig
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -46,6 +47,8 @@ class SourceFile:
     def __init__(self, path: str, content: bytes) -> None:
         self.path, self.encoding = path, encoding_of(content)
         text = content.decode(self.encoding)
+        if re.search("\r(?!\n)", text):
+            raise ValueError("a diff knows no line that ends in a lone CR")
         self.newline = "\r\n" if "\r\n" in text else "\n"
         self.lent = self.newline * (not text.endswith("\n"))  # so that the last line is like any other
         self.text = text + self.lent

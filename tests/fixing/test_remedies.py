@@ -156,3 +156,8 @@ fit(model.parameters(), loss)
 """
     found, _ = search((HEAD + script).encode())
     assert found.now.report.findings and found.trials.count == 1
+
+
+def test_a_file_whose_lines_end_in_a_lone_cr_is_not_edited(search):
+    found, _ = search((HEAD + CASES["no zero_grad"][0]).replace("\n", "\r").encode())
+    assert found.now.report.findings and found.trials.count == 1
