@@ -33,11 +33,11 @@ class ManifestWriter:
         self.stacks: dict[tuple[int, ...], int] = {}
         self.stack_of: dict[int, int] = {}  # by id, since hashing a Source walks its whole stack
         self.tensors: dict[int, tuple[int, Any]] = {}  # by id, so that tied weights are stored once
-        self.origin = b""
+        self.origin: bytes | None = None
 
     def program(self, program: Program) -> dict[str, Any]:
         origin = program.origin
-        self.origin = origin.content if origin else b""
+        self.origin = origin.content if origin else None
         manifest = {
             "dialect": program.dialect.name,
             "blocks": [self.block(block) for block in program.blocks],
@@ -60,7 +60,7 @@ class ManifestWriter:
         """One at a time, so that a large model is never copied whole."""
         for number, tensor in self.tensors.values():
             yield f"tensors/{number}", _raw(tensor)
-        if self.origin:
+        if self.origin is not None:
             yield "origin", self.origin
 
     def block(self, block: Block) -> dict[str, Any]:
