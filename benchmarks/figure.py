@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import os
 import statistics
@@ -68,11 +69,16 @@ class Figure:
         )
 
 
-def in_turn(*calls: Callable[[], object], runs: int = 6) -> list[Median]:
-    """The median seconds of each call. They take turns, after one round of warming up, so that drift hits all alike."""
+def in_turn(*calls: Callable[[], object], runs: int = 6, collect: bool = False) -> list[Median]:
+    """The median seconds of each call. They take turns, after one round of warming up, so that drift hits all alike.
+
+    With `collect`, garbage is collected before each, so that a small call does not pay for what a large one left.
+    """
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(runs + 1):
         for call, taken in zip(calls, times, strict=True):
+            if collect:
+                gc.collect()
             start = time.perf_counter()
             call()
             taken.append(time.perf_counter() - start)

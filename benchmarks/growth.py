@@ -58,9 +58,9 @@ def peak_mebibytes(who: str) -> float:
 
 
 def measure() -> Iterator[Figure]:
-    long, short = in_turn(unrolled(1000), unrolled(100), runs=6)
+    long, short = in_turn(unrolled(1000), unrolled(100), runs=6, collect=True)
     yield Figure("capture and diagnose a GRU unrolled over 1,000 steps", long, short, "100 steps", at_most=12)
-    many, few = in_turn(cut_heads(500), cut_heads(50), runs=6)
+    many, few = in_turn(cut_heads(500), cut_heads(50), runs=6, collect=True)
     yield Figure("diagnose and draw 500 heads cut by .item()", many, few, "50 heads", at_most=12)
     ours, eager = map(peak_mebibytes, ("ours", "eager"))
     yield Figure("capture and diagnose 135M parameters: peak memory", ours, eager, "an eager step", "MiB", 1.5)

@@ -32,7 +32,7 @@ def peak_mebibytes(path: Path) -> float:
 
 def measure() -> Iterator[Figure]:
     small, large = corpus_case("paddle2/big_transformer_24"), corpus_case("paddle2/big_transformer_240")
-    large_time, small_time = in_turn(partial(everything, large), partial(everything, small), runs=RUNS)
+    large_time, small_time = in_turn(partial(everything, large), partial(everything, small), runs=RUNS, collect=True)
     name = "240 layers: load, diagnose, append_backward"
     yield Figure(name, large_time, small_time, "24 layers", at_most=12)
     yield Figure(f"{name}, peak memory", peak_mebibytes(large), peak_mebibytes(small), "24 layers", "MiB", 12)
@@ -42,7 +42,9 @@ def measure() -> Iterator[Figure]:
     if paddles is None or importing is None:
         raise Unavailable("the rest needs STOPGRAD_PADDLE, a Python with paddlepaddle 3.3")
     fresh = [framework.load(path).var("loss") for _ in range(RUNS + 1)]
-    alone, together = in_turn(lambda: framework.append_backward(fresh.pop()), partial(everything, path), runs=RUNS)
+    alone, together = in_turn(
+        lambda: framework.append_backward(fresh.pop()), partial(everything, path), runs=RUNS, collect=True
+    )
     peer = "Paddle's append_backward"
     yield Figure("24 layers: append_backward", alone, paddles["seconds"], peer, at_most=1 / 10)
     yield Figure("24 layers: load, diagnose, append_backward", together, paddles["seconds"], peer, at_most=1 / 3)

@@ -9,10 +9,12 @@ from framework.backward.plan import BackwardPlan
 from framework.backward.reach import Reach, stopped_variables
 from framework.backward.values import Value
 from framework.ir import GradOpMakerNotRegistered, InvalidArgumentError, Program, Variable, forward_var_name
+from framework.ir.collecting import fewer_full_collections
 
 Names = Iterable[Variable | str]
 
 
+@fewer_full_collections()
 def append_backward(
     loss: Variable, parameter_list: Names | None = None, no_grad_set: Names | None = None
 ) -> list[tuple[Variable, Variable]]:

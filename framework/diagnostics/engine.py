@@ -22,6 +22,7 @@ from framework.ir import (
     Variable,
     words,
 )
+from framework.ir.collecting import fewer_full_collections
 from framework.ir.errors import EndlessLoopError
 from framework.measure.readiness import forward_ops, obstacles
 from framework.measure.replay import Replay
@@ -34,6 +35,7 @@ from framework.runtime.places import Place, device_of
 from framework.runtime.runner import Progress
 
 
+@fewer_full_collections()
 def diagnose(
     program: Program,
     loss: Variable | str | None = None,

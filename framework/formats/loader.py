@@ -17,6 +17,7 @@ from framework.formats.pir import read_pir
 from framework.formats.programdesc import read_programdesc
 from framework.formats.weights import WEIGHT_KINDS, Weights, same_stem
 from framework.ir import FormatError, Program, limits
+from framework.ir.collecting import fewer_full_collections
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,6 +30,7 @@ _DEEPEST_ARCHIVE = 4
 _LARGEST_STRAY_TEXT = 1 << 26
 
 
+@fewer_full_collections()
 def load(path: StrPath, params: StrPath | None = None) -> Program:
     """Open a program file, a folder or an archive. `params` is a further file or folder of weights."""
     path = Path(path)

@@ -12,6 +12,7 @@ from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from framework.ir import InvalidArgumentError, Program
+from framework.ir.collecting import fewer_full_collections
 from framework.probe import private
 from framework.tracing.calls import Calls
 from framework.tracing.finish import finish
@@ -25,6 +26,7 @@ from framework.tracing.tape import Tape, history
 from framework.tracing.watching import watching
 
 
+@fewer_full_collections()
 def capture_torch(
     model: Any, step: Callable[[], Tensor], optimizer: Optimizer | Iterable[Optimizer] | None = None
 ) -> Program:

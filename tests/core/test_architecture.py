@@ -1,4 +1,5 @@
 import ast
+import gc
 import re
 import subprocess
 import sys
@@ -142,3 +143,14 @@ def test_checking_and_drawing_structure_import_no_torch(case, tmp_path):
     picture = tmp_path / "graph.svg"
     subprocess.run([sys.executable, "-c", script, ROOT / "tests/data/programs" / case, picture], check=True, cwd=ROOT)
     assert "<svg" in picture.read_text()
+
+
+def test_the_collectors_thresholds_are_put_back_also_after_an_error():
+    before = gc.get_threshold()
+    gc.set_threshold(700, 10, 10)
+    try:
+        with pytest.raises(framework.FormatError):
+            framework.load("absent.pdmodel")
+        assert gc.get_threshold() == (700, 10, 10) and gc.isenabled()
+    finally:
+        gc.set_threshold(*before)
