@@ -55,7 +55,9 @@ def _card(bench: Workbench, index: int, diagnostic: Diagnostic) -> None:
         parts = []
     related = [f"{each.file}:{each.line}: {each.label}" for each in diagnostic.related]
     parts += [paragraph(text) for text in (diagnostic.detail, *related, diagnostic.help) if text]
-    markup.show(*parts, *([_consequence(bench, fix)] if fix else []), style="finding")
+    markup.show(
+        *parts, *([_consequence(bench, fix)] if fix else []), style="details" if diagnostic.patch else "finding"
+    )
     with st.container(horizontal=True, gap="xsmall"):
         if fix:  # keyed by its finding, so that a late click cannot reach the one that takes its place
             about = ascii((diagnostic.code, diagnostic.op, diagnostic.vars, diagnostic.parameters, fix.origins))
