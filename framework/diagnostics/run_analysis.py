@@ -30,6 +30,11 @@ LONG_ENOUGH = 50  # the steps after which "never" is said of a run that is still
 Place = tuple[int | None, str]  # a site and its label
 
 
+def last_part(losses: list[float]) -> list[float]:
+    """The steps by which a run's end is judged: its last fifth, and at most 50."""
+    return losses[-min(max(len(losses) // 5, 1), 50) :]
+
+
 class Iteration:
     """A traced backward call. It is kept while the run grows, with what the rules have made of it."""
 
@@ -176,7 +181,7 @@ class RunAnalysis:
     def progress(self, optimizer: int) -> tuple[float, float]:
         """The loss at the start, and its median towards the end."""
         losses = [each for each in self.losses(optimizer) if math.isfinite(each)] or [math.nan]
-        return losses[0], statistics.median(losses[-min(max(len(losses) // 5, 1), 50) :])
+        return losses[0], statistics.median(last_part(losses))
 
     def learns(self, weights: Iterable[int]) -> bool:
         """Whether the loss that trains these has at least halved."""

@@ -101,15 +101,13 @@ class Search:
 
     def _offers(self, trial: Trial, finding: Diagnostic) -> Iterator[tuple[Candidate, dict[str, bytes]]]:
         """A fault in a step that was not traced is looked at once more, with its ops."""
-        remedies, is_traced = (
-            finding.remedies,
-            any(each.step == finding.step for each in trial.rank.tables.graphs.values()),
-        )
-        found = [*offers(self.trials.code(trial), remedies)]
+        code = self.trials.code(trial)
+        found = [*offers(code, finding.remedies)]
+        is_traced = any(each.step == finding.step for each in trial.rank.tables.graphs.values())
         if not found and finding.severity == "error" and not is_traced and not self.is_spent:
             if not self.trials.has_run(trial.changed, finding.step):
                 self.tell(f"run {self.trials.count + 1}: the same, with every op of step {finding.step} recorded")
             closer = self.trials.run(trial.changed, finding.step).report.findings
             remedies = tuple(remedy for each in closer if each.code == finding.code for remedy in each.remedies)
-            found = [*offers(self.trials.code(trial), remedies)]
+            found = [*offers(code, remedies)]
         return iter(found)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from framework.diagnostics.diagnostic import Diagnostic
+from framework.diagnostics.run_analysis import last_part
 from framework.fixing.trials import Trial
 from framework.ir import words
 
@@ -37,7 +38,7 @@ class Course:
     @classmethod
     def of(cls, losses: list[float]) -> Course:
         finite = [each for each in losses if math.isfinite(each)] or [math.nan]
-        last = finite[-min(max(len(finite) // 5, 1), 50) :]
+        last = last_part(finite)
         jitter = statistics.median([abs(a - b) for a, b in zip(last, last[1:], strict=False)] or [0.0])
         start = statistics.median(finite[: min(max(len(finite) // 20, 1), 5)])
         noise = 3 * jitter / math.sqrt(len(last))

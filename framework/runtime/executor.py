@@ -131,15 +131,15 @@ class Run:
 
     def _run(self, values: Values, seed: int, observer: Observer | None, precise: bool) -> None:
         """The second run on inputs of one shape becomes a routine, which the later ones repeat."""
-        is_plain = observer is None and not precise and self._can_repeat
-        shapes = [(name, getattr(each, "shape", object()), getattr(each, "dtype", 0)) for name, each in values.items()]
         done, learning = 0, None
-        if is_plain and shapes != self._shapes:
-            self._shapes, self._routine = shapes, None
-        elif is_plain and self._routine:
-            done = self._routine.repeat(Runner(self.program, self.device, seed), self.instructions, values)
-        elif is_plain:
-            observer = learning = Routine(Runner(self.program, self.device))
+        if observer is None and not precise and self._can_repeat:
+            shapes = [(name, getattr(v, "shape", object()), getattr(v, "dtype", 0)) for name, v in values.items()]
+            if shapes != self._shapes:
+                self._shapes, self._routine = shapes, None
+            elif self._routine:
+                done = self._routine.repeat(Runner(self.program, self.device, seed), self.instructions, values)
+            else:
+                observer = learning = Routine(Runner(self.program, self.device))
         if done < len(self.instructions):
             runner = GuardedRunner(self.program, self.device, seed, observer, precise)
             runner.run_guarded(self.instructions[done:], values)
@@ -204,13 +204,15 @@ def external_reads(instructions: list[Instruction], fetches: Iterable[str]) -> d
 def stray_feeds(program: Program, feed: Collection[str], only_misspelt: bool = False) -> list[str]:
     """A sentence for each of the first keys that name no variable."""
     known, said = program.global_block().vars, []
-    for name in [each for each in feed if each not in known][:_MOST_STRAYS]:
-        written = {each for op in program.all_ops() if op.input_names for each in op.output_names}
-        inputs = {
-            each.lower(): each
-            for each, var in known.items()
-            if each not in feed and (var.persistable or each not in written)
-        }
+    if not (strays := [each for each in feed if each not in known]):
+        return []
+    written = {each for op in program.all_ops() if op.input_names for each in op.output_names}
+    inputs = {
+        each.lower(): each
+        for each, var in known.items()
+        if each not in feed and (var.persistable or each not in written)
+    }
+    for name in strays[:_MOST_STRAYS]:
         close = "".join(f" Is it '{inputs[each]}'?" for each in get_close_matches(str(name).lower(), inputs, n=1))
         said += [f"The feed has '{name}', which the program does not.{close}"] * bool(close or not only_misspelt)
     return said

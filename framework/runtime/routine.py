@@ -19,7 +19,7 @@ from framework.runtime.instructions import Instruction
 from framework.runtime.runner import Runner, Values, hollow
 
 _ABSENT = EMPTY  # among the values, it stands for None
-_PER_RUN = frozenset({"generator", "runner", "layer"})
+_PER_RUN = frozenset({"generator", "layer"})
 
 
 class _Step(NamedTuple):
@@ -52,8 +52,6 @@ class Routine:
     def __call__(self, instruction: Instruction, read: Values, values: Values) -> None:
         op, call = instruction.op, instruction.work
         assert isinstance(call, Call)
-        if op.block.idx:
-            return
         definition, keep = call.definition, {*instruction.writes} - {*instruction.frees}
         named = [(place, name) for place, names in enumerate(call.outputs) for name in names if name in keep]
         is_plain = (
